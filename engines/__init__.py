@@ -1,0 +1,52 @@
+"""Models in, deltas out. These are the public names; importing them does not import torch."""
+
+from engines.catalog import Catalog, CatalogEntry
+from engines.errors import (
+    CheckpointError,
+    ContextLengthError,
+    EngineError,
+    GenerationError,
+    LoadError,
+    NotEnoughMemoryError,
+    RequestError,
+    SourceError,
+    UnsupportedError,
+)
+from engines.loading import BACKENDS, PRECISIONS, LoadOptions, load
+from engines.machine import format_bytes
+from engines.pool import Lease, ModelPool
+from engines.protocol import Delta, Engine, Fit, Message, ModelInfo, Progress, Prompt, Timings, TokenLogprob, Usage
+from engines.settings import BASE_DEFAULTS, Sampling
+
+__all__ = [
+    "BACKENDS",
+    "BASE_DEFAULTS",
+    "PRECISIONS",
+    "Catalog",
+    "CatalogEntry",
+    "CheckpointError",
+    "ContextLengthError",
+    "Delta",
+    "Engine",
+    "EngineError",
+    "Fit",
+    "GenerationError",
+    "Lease",
+    "LoadError",
+    "LoadOptions",
+    "Message",
+    "ModelInfo",
+    "ModelPool",
+    "NotEnoughMemoryError",
+    "Progress",
+    "Prompt",
+    "RequestError",
+    "Sampling",
+    "SourceError",
+    "Timings",
+    "TokenLogprob",
+    "UnsupportedError",
+    "Usage",
+    "format_bytes",
+    "load",
+]

@@ -1,0 +1,37 @@
+"""Failures that a user can act on. Each message names the cause and the next step."""
+
+
+class EngineError(Exception):
+    """The base of every failure below."""
+
+
+class LoadError(EngineError):
+    """A model could not be loaded. Nothing of it is kept, so a later try starts afresh."""
+
+
+class SourceError(LoadError):
+    """The model's files could not be found or fetched."""
+
+
+class CheckpointError(LoadError):
+    """A file is damaged, or does not hold what its family needs."""
+
+
+class UnsupportedError(LoadError):
+    """The model or the options ask for something that is not implemented."""
+
+
+class NotEnoughMemoryError(EngineError):
+    """The model or a request does not fit in memory."""
+
+
+class RequestError(EngineError, ValueError):
+    """A prompt or a sampling setting is invalid."""
+
+
+class ContextLengthError(RequestError):
+    """The prompt does not fit the model's context."""
+
+
+class GenerationError(EngineError):
+    """The model failed while it ran, for example with NaN logits."""

@@ -1,0 +1,39 @@
+"""The way in: a source and options become an engine. Torch is imported by the first load, not by this module."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from engines.catalog import Catalog, CatalogEntry
+from engines.errors import UnsupportedError
+from engines.protocol import Engine, Progress
+
+PRECISIONS = ("auto", "float32", "bfloat16", "int8")
+BACKENDS = ("auto", "native", "torch")
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    device: str = "auto"  # or a torch device, such as cpu, cuda or cuda:1
+    precision: str = "auto"
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, choices in (("precision", PRECISIONS), ("backend", BACKENDS)):
+            if getattr(self, name) not in choices:
+                raise UnsupportedError(f"There is no {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
+
+
+def load(source: str | Path, *, device: str = "auto", precision: str = "auto", backend: str = "auto") -> Engine:
+    """Load a catalog id, owner/repo, owner/repo:file, a folder or a file. The family is detected."""
+    options = LoadOptions(device, precision, backend)
+    return load_entry(Catalog.read().resolve(source), options, lambda progress: None, lambda size: None)
+
+
+def load_entry(
+    entry: CatalogEntry, options: LoadOptions, report: Callable[[Progress], None], reserve: Callable[[int], None]
+) -> Engine:
+    report(Progress("loading"))
+    from engines.assembly import assemble
+
+    return assemble(entry, options, report, reserve)

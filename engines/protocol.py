@@ -1,0 +1,143 @@
+"""What every engine offers, and the plain data that goes in and comes out."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from engines.settings import Sampling
+
+if TYPE_CHECKING:
+    import numpy as np
+
+Message = Mapping[str, str]  # {"role": "system" | "user" | "assistant", "content": text}
+Prompt = str | Sequence[int] | Sequence[Message]
+FinishReason = Literal["stop", "length"]
+Capability = Literal["tokenizer", "logits", "logprobs", "prefix_reuse"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    completion_tokens: int  # an end-of-text token counts
+    cached_tokens: int  # prompt tokens whose state was reused
+
+
+@dataclass(frozen=True)
+class Timings:
+    first_token_seconds: float  # from the request's arrival, so waiting and prefill count
+    total_seconds: float
+    tokens_per_second: float  # after the first token; 0 for a reply of one token
+
+
+@dataclass(frozen=True)
+class TokenLogprob:
+    """A token's log-probability under the model itself, before penalties, temperature and filters."""
+
+    token_id: int
+    logprob: float
+    alternatives: tuple[tuple[int, float], ...]  # the likeliest (id, log-probability) pairs, best first
+
+
+@dataclass(frozen=True)
+class Delta:
+    """The next piece of a reply. Text can lag behind ids while a character or a stop string is incomplete."""
+
+    text: str
+    token_ids: tuple[int, ...]
+    finish_reason: FinishReason | None = None  # "length" is max_tokens or the end of the context
+    usage: Usage | None = None  # on the last delta
+    timings: Timings | None = None  # on the last delta
+    logprobs: tuple[TokenLogprob, ...] = ()  # one per id, if Sampling.logprobs was set
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A conversation cut down to fit a context."""
+
+    messages: tuple[Message, ...]
+    prompt_ids: tuple[int, ...]
+    dropped_messages: int  # whole messages left out, oldest first; never the system prompt
+    dropped_characters: int  # cut from the start of the last message, if it was too long on its own
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    id: str
+    family: str
+    architecture: str
+    parameters: int
+    context_length: int
+    vocab_size: int  # ids below this have text and can be drawn
+    kind: Literal["chat", "base"]
+    # The first is the default. "template": the model's own. "continue": the last message alone, with no
+    # system prompt or history. "transcript": "User: …" and "Assistant: …" lines.
+    chat_formats: tuple[str, ...]
+    reasoning_markers: tuple[str, str] | None  # the text that opens and closes a block of reasoning
+    defaults: Sampling
+    device: str
+    precision: str
+    backend: str
+    memory_bytes: int  # of the weights as they are held
+    capabilities: tuple[Capability, ...]
+    notes: tuple[str, ...] = ()  # what a visitor should know: a model's quirks, a fallback that was taken
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a load has come."""
+
+    stage: Literal["waiting", "downloading", "loading", "compiling"]
+    detail: str = ""  # the file being downloaded
+    done: int = 0  # bytes
+    total: int = 0  # bytes; 0 if unknown
+
+
+class Engine(Protocol):
+    """A loaded model. Every method may be called from any thread.
+
+    A bad prompt or setting raises `RequestError` from the call itself; a failure later on raises another
+    `EngineError` from the iteration. Work starts with the iteration, and closing a stream cancels it.
+    """
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of a raw prompt: special tokens are parsed, and a start token is added if the model has one."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of ids, without control tokens."""
+
+    def prompt_ids(self, prompt: Prompt, *, chat_format: str | None = None) -> list[int]:
+        """The ids that `stream` would feed the model."""
+
+    def fit(self, messages: Sequence[Message], reserve: int, *, chat_format: str | None = None) -> Fit:
+        """Leave out the oldest turns until the prompt leaves `reserve` tokens for the reply."""
+
+    def stream(
+        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+    ) -> Generator[Delta, None, None]: ...
+
+    def astream(
+        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+    ) -> AsyncGenerator[Delta, None]: ...
+
+    def stream_many(
+        self,
+        prompts: Sequence[Prompt],
+        sampling: Sampling | Sequence[Sampling] | None = None,
+        *,
+        chat_format: str | None = None,
+    ) -> Generator[tuple[int, Delta], None, None]:
+        """Run prompts together, yielding (index of the prompt, delta)."""
+
+    def logits(self, ids: Sequence[int]) -> np.ndarray:
+        """float32 [T, V]; row t predicts the token after `ids[t]`."""
+
+    def score(self, prompt: Prompt) -> list[float]:
+        """The log-probability of every token after the first, given those before it."""
+
+    def close(self) -> None:
+        """Fail the requests in flight and free the model."""
