@@ -9,7 +9,7 @@ from typing import Any
 
 from engines.errors import RequestError, SourceError
 from engines.settings import Sampling
-from engines.textfiles import read_text
+from engines.files.text import read_text
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("catalog.toml")

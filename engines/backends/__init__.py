@@ -1,0 +1,75 @@
+"""Chooses where and how a network runs, and places it there."""
+
+import logging
+from dataclasses import dataclass
+
+import torch
+
+from engines.errors import UnsupportedError
+from engines.layers import Network
+from engines.loading import LoadOptions
+from engines.machine import compute_threads, free_memory
+from engines.runner import Runner
+
+log = logging.getLogger(__name__)
+_SMALL_MODEL = 20_000_000  # parameters; below this float32 is fast enough, and rounding hurts most
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: torch.device
+    precision: str
+    backend: str
+    notes: tuple[str, ...] = ()
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else free_memory()
+
+    def place(self, network: Network) -> Runner:
+        """Convert the network's weights, which it then no longer holds."""
+        if self.backend == "native":
+            from engines.backends.native.runner import NativeRunner
+
+            return NativeRunner(network, self.precision)
+        from engines.backends.eager.runner import TorchRunner
+
+        return TorchRunner(network, self.precision, self.device)
+
+
+def choose_placement(options: LoadOptions, parameters: int) -> Placement:
+    """Settle each `auto`. Choosing the native backend compiles its kernels, or reads them from the disk cache."""
+    torch.set_num_threads(min(torch.get_num_threads(), compute_threads()))
+    device = _device("cpu" if (options.device, options.backend) == ("auto", "native") else options.device)
+    backend, notes = "torch", []
+    if options.backend == "native" and device.type != "cpu":
+        raise UnsupportedError(f"The native backend runs on the CPU, not on {device}. Use the torch backend there.")
+    if options.backend != "torch" and device.type == "cpu":
+        try:
+            from engines.backends.native.compiled import kernels
+
+            kernels()
+            backend = "native"
+        except Exception as error:  # a missing wheel, a clash with NumPy's version, no executable memory
+            reason = f"Numba cannot run here ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})"
+            if options.backend == "native":
+                raise UnsupportedError(f"{reason}. Reinstall numba, or use the torch backend.") from error
+            notes.append(f"{reason}, so this model runs on the slower torch backend.")
+            log.warning(notes[0])
+    precision = options.precision
+    if precision == "auto" and device.type == "cuda":
+        precision = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    elif precision == "auto":
+        precision = "int8" if backend == "native" and parameters >= _SMALL_MODEL else "float32"
+    return Placement(device, precision, backend, tuple(notes))
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UnsupportedError(f"The device {name!r} cannot be used ({cause}). Use the device cpu or auto.") from error
+    return device

@@ -1,0 +1,104 @@
+"""Chooses one request's tokens: bias and penalties, then temperature, top-k, top-p and min-p."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from engines.errors import GenerationError
+from engines.protocol import TokenLogprob
+from engines.settings import Sampling
+
+Rank = Callable[[np.ndarray, int], np.ndarray]
+_COLDEST = 1e-6  # a lower temperature is greedy, and would overflow
+
+
+class Sampler:
+    """The usual settings need the backend's `rank` and a few small arrays. NumPy keeps the GIL for those."""
+
+    def __init__(self, settings: Sampling, prompt: Sequence[int], vocab_size: int, rank: Rank) -> None:
+        self._vocab_size, self._rank = vocab_size, rank
+        self._temperature = settings.temperature or 0.0
+        self._top_k = settings.top_k if settings.top_k and settings.top_k < vocab_size else 0
+        self._top_p = 1.0 if settings.top_p is None else settings.top_p
+        self._min_p = settings.min_p or 0.0
+        self._repetition = settings.repetition_penalty or 1.0
+        self._presence, self._frequency = settings.presence_penalty or 0.0, settings.frequency_penalty or 0.0
+        self._bias = dict(settings.logit_bias or {})
+        # Seeded with text, because Random takes the absolute value of a number.
+        self._random = random.Random(None if settings.seed is None else str(settings.seed))
+        self._seen = {token for token in prompt if token < vocab_size} if self._repetition != 1 else set()
+        self._seen_ids = np.array(list(self._seen), np.int64)
+        self._counts: Counter[int] = Counter()
+
+    def pick(self, logits: np.ndarray) -> int:
+        """Choose the next token. The logits are changed."""
+        logits = logits[: self._vocab_size]
+        self._adjust(logits)
+        greedy = self._temperature < _COLDEST
+        ids = self._rank(logits, 1 if greedy else self._top_k or 1)
+        token = int(ids[0])
+        if not math.isfinite(best := float(logits[token])):
+            raise not_finite()
+        if not greedy:
+            token = self._draw_among(logits, ids, best) if self._top_k else self._draw_from_all(logits, best)
+        self._counts[token] += 1
+        if self._repetition != 1 and token not in self._seen:
+            self._seen.add(token)
+            self._seen_ids = np.append(self._seen_ids, token)
+        return token
+
+    def _adjust(self, logits: np.ndarray) -> None:
+        if self._repetition != 1:
+            seen = logits[self._seen_ids]
+            logits[self._seen_ids] = np.where(seen > 0, seen / self._repetition, seen * self._repetition)
+        if (self._presence or self._frequency) and self._counts:
+            counts = np.array(list(self._counts.values()), np.float32)
+            logits[list(self._counts)] -= self._presence + self._frequency * counts
+        if self._bias:
+            logits[list(self._bias)] += np.array(list(self._bias.values()), np.float32)
+
+    def _draw_among(self, logits: np.ndarray, ids: np.ndarray, best: float) -> int:
+        weights = np.exp((logits[ids] - best) / self._temperature)
+        return int(ids[self._draw(weights, None)])
+
+    def _draw_from_all(self, logits: np.ndarray, best: float) -> int:
+        weights = np.exp((logits - best) / self._temperature)
+        if self._top_p == 1 and not self._min_p:
+            running = weights.cumsum(dtype=np.float64)
+            return int(running.searchsorted(self._random.random() * running[-1], side="right"))
+        total = float(weights.sum(dtype=np.float64))
+        # Tokens below this weigh less than 1 - top_p together, so they need no sorting.
+        ids = np.flatnonzero(weights >= min(1.0, max(self._min_p, (1 - self._top_p) * total / len(weights))))
+        ids = ids[np.argsort(-weights[ids], kind="stable")]
+        return int(ids[self._draw(weights[ids], total)])
+
+    def _draw(self, weights: np.ndarray, total: float | None) -> int:
+        """An index into weights that fall from 1. Top-p is a share of `total`, or else of their sum."""
+        running = weights.cumsum(dtype=np.float64)
+        kept = 1 + np.count_nonzero(running[:-1] < self._top_p * (total or running[-1]))
+        if self._min_p:
+            kept = min(kept, np.count_nonzero(weights >= self._min_p))
+        return int(np.count_nonzero(running[: kept - 1] <= self._random.random() * running[kept - 1]))
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    best = logits.max(axis=-1, keepdims=True)
+    if not np.isfinite(best).all():
+        raise not_finite()
+    shifted = logits - best
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def describe_token(logprobs: np.ndarray, token: int, alternatives: int, rank: Rank) -> TokenLogprob:
+    ids = rank(logprobs, min(alternatives, len(logprobs))).tolist() if alternatives else []
+    return TokenLogprob(token, float(logprobs[token]), tuple((other, float(logprobs[other])) for other in ids))
+
+
+def not_finite() -> GenerationError:
+    return GenerationError(
+        "The model's logits are NaN or infinite, so no token can be chosen. Load it at float32 precision; "
+        "if that fails too, its checkpoint holds broken weights."
+    )

@@ -1,0 +1,80 @@
+"""Finds a model's family. A family is a module here with `build(files) -> Blueprint`, imported on first use.
+
+A `config.json` whose `model_type` is a module's name needs no entry below. The tables are for formats that do not
+name themselves.
+"""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Callable
+from pathlib import PurePosixPath
+
+from engines.blueprint import Blueprint
+from engines.errors import CheckpointError, UnsupportedError
+from engines.files.model_files import ModelFiles
+from engines.files.weights import listed
+
+_MODEL_TYPES = {"mistral": "llama", "qwen2": "llama", "qwen3": "llama"}
+
+#: Checkpoint names in order of preference, and the family that each implies.
+_NAMES: dict[str, str | None] = {
+    "ckpt.weights.h5": "sam",
+    "model.keras": None,
+    "QED-Base-v2.pt": "qed",
+    "checkpoint_current.pth": "aetheris",
+    "vocabfusion_pythia160m_fused.pt": "symbio",
+    "symbio_best.pt": "symbio",
+    "symbio_final.pt": "symbio",
+    "juliaslm_weights.npz": "juliaslm",
+    "svd_SVD-90_best.pt": "juliaslm",
+    "model.safetensors": None,
+    "model.safetensors.index.json": None,
+    "pytorch_model.bin": None,
+    "pytorch_model.bin.index.json": None,
+}
+USUAL_NAMES = tuple(_NAMES)
+
+#: A key that only this family's checkpoints have.
+_MARKS = {
+    "sam": r"blocks/transformer_block\w*/pre_attn_norm/.+",
+    "qed": r"layers\.\d+\.attention\.q_proj\.weight",
+    "aetheris": r"layers\.\d+\.(conv_d|delta_proj)\.weight",
+    "symbio": r".*blocks\.\d+\.seq_mixer\..+",
+    "juliaslm": r"blocks\.\d+\.attn\.wq(\.\w+)?",
+    "gpt2": r"(transformer\.)?h\.\d+\.attn\.c_attn\.weight",
+    "llama": r"(model\.)?layers\.\d+\.self_attn\.q_proj\.weight",
+}
+
+
+def families() -> list[str]:
+    return sorted(module.name for module in pkgutil.iter_modules(__path__))
+
+
+def builder(family: str) -> Callable[[ModelFiles], Blueprint]:
+    if family not in families():
+        raise UnsupportedError(f"There is no family {family!r}. The families are: {', '.join(families())}.")
+    return importlib.import_module(f"{__name__}.{family}").build
+
+
+def detect(files: ModelFiles) -> str:
+    config = files.config("config.json")
+    model_type = str(config.get("model_type", ""))
+    if (family := _MODEL_TYPES.get(model_type, model_type)) in families():
+        return family
+    supported = ", ".join(sorted([*families(), *_MODEL_TYPES]))
+    implied = _NAMES.get(PurePosixPath(files.checkpoint).name)
+    if model_type and not implied and files.checkpoint.startswith(("model.safetensors", "pytorch_model")):
+        # Said before gigabytes are fetched, and because many architectures share Llama's keys.
+        raise UnsupportedError(f"{config.name} has the model_type {model_type!r}. The supported ones are: {supported}.")
+    weights = files.weights
+    found = next((name for name, mark in _MARKS.items() if any(re.fullmatch(mark, k) for k in weights.tensors)), None)
+    if found and implied in (None, found):
+        return found
+    keys = listed([weights.describe(key) for key in weights.tensors]) or "no tensors"
+    if found:
+        raise CheckpointError(
+            f"{weights.name} is named like a checkpoint of the {implied} family, but its tensors are of the "
+            f"{found} family: {keys}. Replace the file, or rename it."
+        )
+    raise CheckpointError(f"{weights.name} is of no known family. It holds {keys}. The families are: {supported}.")

@@ -1,0 +1,1 @@
+"""Finds, fetches and reads the files of a model."""

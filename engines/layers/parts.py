@@ -1,0 +1,78 @@
+"""What layers own: weights, and declarations of state. A backend decides how each is stored."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+
+import torch
+from torch import Tensor
+
+
+class Matrix:
+    """Weights [outputs, inputs], given as one tensor or several stacked by rows. `exact` keeps them in float32."""
+
+    def __init__(self, *tensors: Tensor, exact: bool = False) -> None:
+        self.outputs = sum(tensor.shape[0] for tensor in tensors)
+        self.inputs = tensors[0].shape[1]
+        self.exact = exact
+        self._tensors = tensors
+
+    def take(self) -> Tensor:
+        """Hand the weights to a backend, once, so that the checkpoint's copy can be freed."""
+        tensors, self._tensors = self._tensors, ()
+        return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
+
+
+class Constant:
+    """A tensor that stays in float32 at every precision."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        # A copy, so that nothing keeps the checkpoint's file mapped.
+        self.tensor = tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """State that grows by `width` numbers a position, and can be cut back."""
+
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class KeyValues:
+    """The history of an attention layer.
+
+    With `pieces` above 1, a token's heads are consecutive sub-tokens of one head. With `block`, a token
+    attends only within its own block of that many tokens.
+    """
+
+    heads: int
+    head_dim: int
+    pieces: int = 1
+    block: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Carry:
+    """State of a fixed size [rows, width], zero at first, which cannot be rewound."""
+
+    rows: int
+    width: int
+
+
+Part = Matrix | Constant | History | KeyValues | Carry
+
+
+def parts_of(layer: object) -> list[Part]:
+    """Every part below a layer, once each, in the order of its fields."""
+    return list(dict.fromkeys(_walk(layer)))
+
+
+def _walk(node: object) -> Iterator[Part]:
+    if isinstance(node, Part):
+        yield node
+    elif isinstance(node, list | tuple):
+        for item in node:
+            yield from _walk(item)
+    elif is_dataclass(node):
+        for field in fields(node):
+            yield from _walk(getattr(node, field.name))

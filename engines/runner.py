@@ -1,0 +1,54 @@
+"""What the scheduler needs from a backend: sequences' state, and one step over a ragged batch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+#: The most tokens, over all sequences, that one step may hold.
+MAX_ROWS = 144
+
+
+class State(Protocol):
+    """Everything a network remembers of one sequence."""
+
+    length: int  # tokens seen
+
+    @property
+    def nbytes(self) -> int: ...
+
+    def reserve(self, length: int) -> None:
+        """Make room for this many tokens."""
+
+    def fork(self, length: int) -> "State":
+        """An independent copy, cut back to `length`, which must be the whole unless the runner `rewinds`."""
+
+
+class Segment(NamedTuple):
+    """The next tokens of one sequence, whose state has room for them."""
+
+    state: State
+    ids: Sequence[int]
+    outputs: int  # how many of the last tokens need logits
+
+
+class Runner(Protocol):
+    """A network placed on a backend. One thread at a time may use it."""
+
+    rewinds: bool  # whether all its state is History
+
+    def new_state(self) -> State: ...
+
+    def step(self, segments: Sequence[Segment]) -> np.ndarray:
+        """Advance each state and return float32 logits [outputs, V], which are the caller's until the next step."""
+
+    def rank(self, logits: np.ndarray, count: int) -> np.ndarray:
+        """As `rank` below; a backend may have a faster way."""
+
+
+def rank(logits: np.ndarray, count: int) -> np.ndarray:
+    """The ids of the `count` largest logits, largest first. NaN counts as infinity, and ties go to the lower id."""
+    logits = np.where(np.isnan(logits), np.inf, logits)
+    lowest = np.partition(logits, -count)[-count]
+    ids = np.flatnonzero(logits >= lowest)
+    return ids[np.argsort(-logits[ids], kind="stable")[:count]]

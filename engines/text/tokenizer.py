@@ -1,0 +1,66 @@
+"""What the engine needs from a tokenizer, whichever library is behind it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+#: A prompt in which it is settled what is control and what is not: a string is plain text, a number a special token.
+Parts = Sequence[str | int]
+
+
+class Tokenizer(ABC):
+    """Decoding joins each token's bytes, so a reply reads the same whether it is decoded whole or as it comes."""
+
+    def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
+        self.name = name  # where it came from, for messages
+        self.size = size
+        self.special = dict(special)
+        self._hidden = set(special.values()) - {unknown_id}
+        longest_first = sorted(special, key=len, reverse=True)
+        self.special_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._bytes: dict[tuple[int, bool], bytes] = {}
+
+    @abstractmethod
+    def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]: ...
+
+    @abstractmethod
+    def token_id(self, text: str) -> int | None:
+        """The id of the token that is spelled so in the vocabulary."""
+
+    @abstractmethod
+    def _spelling(self, token: int) -> str: ...
+
+    @abstractmethod
+    def _token_bytes(self, token: int, first: bool) -> bytes: ...
+
+    def parse(self, text: str) -> list[str | int]:
+        """Cut text at its special tokens."""
+        pieces = self.special_pattern.split(text)
+        return [self.special[piece] if index % 2 else piece for index, piece in enumerate(pieces) if piece]
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_parts(self.parse(text), add_start=True)
+
+    def show(self, tokens: Iterable[str]) -> None:
+        """Keep these special tokens in decoded text, as reasoning markers must be."""
+        self._hidden -= {self.special.get(token) for token in tokens}
+
+    def is_hidden(self, token: int) -> bool:
+        return token in self._hidden or token >= self.size
+
+    def token_bytes(self, token: int, *, first: bool = False) -> bytes:
+        """A token's share of the text. Some tokenizers drop the space before the `first` token of a text."""
+        if (token, first) not in self._bytes:
+            self._bytes[token, first] = self._token_bytes(token, first)
+        return self._bytes[token, first]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        shown = (token for token in ids if not self.is_hidden(token))
+        data = b"".join(self.token_bytes(token, first=index == 0) for index, token in enumerate(shown))
+        return data.decode(errors="replace")
+
+    @cached_property
+    def longest_token(self) -> int:
+        """In characters; it bounds how much text a context can hold."""
+        return max(len(self._spelling(token)) for token in range(self.size))
