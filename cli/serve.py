@@ -1,0 +1,137 @@
+"""The default command: serve the page until interrupted."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cli.options import Option, UsageError, matching, one_of, read_options, size, switch, whole_number
+from engines import BACKENDS, PRECISIONS, LoadOptions, ModelPool
+from hosting.limits import Limits
+from hosting.settings import LOOPBACK, Settings
+
+if TYPE_CHECKING:
+    import gradio as gr
+
+OPTIONS = (
+    Option(
+        "--model",
+        "SOURCE",
+        str,
+        "a catalog id, owner/repo, owner/repo:file, folder or file; repeatable, and the first is the default",
+        repeatable=True,
+    ),
+    Option("--catalog", "FILE", Path, "a TOML file that adds to the built-in models or replaces them"),
+    Option(
+        "--host",
+        "ADDRESS",
+        matching(r"[\w.:\[\]-]+", "a host name or an IP address"),
+        "where to listen (default: 127.0.0.1; on a Space, 0.0.0.0)",
+    ),
+    Option("--port", "PORT", whole_number(65535), "default: PORT, else the first free from 7860", False, "PORT"),
+    Option("--share", None, switch, "open a public link through Gradio's relay"),
+    Option(
+        "--device",
+        "DEVICE",
+        matching(r"auto|cpu|mps|cuda(:[0-9]+)?", "auto, cpu, mps, cuda or cuda:N"),
+        "auto (default), cpu, mps, cuda or cuda:N",
+    ),
+    Option("--precision", "TYPE", one_of(PRECISIONS), f"{', '.join(PRECISIONS)} (default: auto)"),
+    Option("--backend", "NAME", one_of(BACKENDS), f"{', '.join(BACKENDS)} (default: auto)"),
+    Option("--memory-budget", "SIZE", size, "memory for loaded models, such as 4GB (default: 60% of the machine's)"),
+    Option("--threads", "N", whole_number(1024), "compute threads (default: the cores this process may use)"),
+    Option(
+        "--message-limit",
+        "N",
+        whole_number(Limits.history_characters),
+        f"most characters in a message or a system prompt (default: {Limits.message_characters})",
+    ),
+)
+
+
+def main(arguments: Sequence[str]) -> None:
+    settings = read_settings(arguments, os.environ)
+    pool = settings.model_pool()
+    _check_address(settings.host, settings.port)
+    if settings.threads:
+        os.environ["TERRARIUM_THREADS"] = str(settings.threads)
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    page = launch(settings, pool)
+    try:
+        print(f"Terrarium is at {page.local_url} (Ctrl-C stops it)", flush=True)
+        # Only now, because the first load imports torch, which would hold the page back by seconds.
+        pool.lease(pool.catalog.default.id).release()
+        while True:
+            time.sleep(3600)
+    except KeyboardInterrupt:
+        page.close(verbose=False)
+        pool.close()
+
+
+def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> Settings:
+    given = read_options(OPTIONS, arguments, environment, description="Chat with small language models in a browser.")
+    return Settings(
+        models=given.get("model", ()),
+        catalog=given.get("catalog"),
+        host=given.get("host", "0.0.0.0" if environment.get("SPACE_ID") else LOOPBACK).strip("[]"),
+        port=given.get("port"),
+        share=given.get("share", False),
+        load_options=LoadOptions(**{name: given[name] for name in ("device", "precision", "backend") if name in given}),
+        memory_budget=given.get("memory_budget"),
+        threads=given.get("threads"),
+        limits=Limits(message_characters=given.get("message_limit", Limits.message_characters)),
+    )
+
+
+def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
+    """Start serving on a background thread. The caller closes the result."""
+    # Gradio takes seconds to import, which --help and a mistyped flag should not wait for.
+    os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    from starlette.middleware import Middleware
+
+    from hosting.content_policy import ContentPolicy
+    from ui import appearance, build_page
+
+    page = build_page(pool, settings.limits)
+    try:
+        page.launch(
+            server_name=f"[{settings.host}]" if ":" in settings.host else settings.host,
+            server_port=settings.port,
+            share=settings.share,
+            prevent_thread_lock=True,
+            quiet=True,
+            ssr_mode=False,
+            run_history=False,
+            enable_monitoring=False,
+            mcp_server=False,
+            max_file_size=settings.limits.upload_bytes,
+            max_threads=settings.limits.running_events,  # also caps async handlers, which use no thread
+            app_kwargs={"middleware": [Middleware(ContentPolicy, shared=settings.share)]},
+            **appearance(),
+        )
+    except OSError as error:
+        raise UsageError(f"No free port was found on {settings.host}. Choose one with --port.") from error
+    return page
+
+
+def _check_address(host: str, port: int | None) -> None:
+    """Gradio reports every such failure as a busy port, and only after trying up to a hundred of them."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for trial_port, place, flag in ((0, host, "--host"), (port or 0, f"port {port}", "--port")):
+        try:
+            with socket.socket(family) as trial:
+                if os.name == "posix":  # as the server does, so that a port just given up counts as free
+                    trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                trial.bind((host, trial_port))
+        except OSError as error:
+            raise UsageError(f"Cannot listen on {place}: {error.strerror}. Choose another with {flag}.") from None

@@ -1,0 +1,1 @@
+"""What everything served on the port shares: the host's settings, limits and response headers."""

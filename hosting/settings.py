@@ -1,0 +1,27 @@
+"""What the host chose when starting the server."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from engines import Catalog, LoadOptions, ModelPool
+from hosting.limits import Limits
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    models: tuple[str, ...] = ()  # offered ahead of the catalog; the first is the default
+    catalog: Path | None = None
+    host: str = LOOPBACK
+    port: int | None = None  # None: the first free one from Gradio's default
+    share: bool = False
+    load_options: LoadOptions = field(default_factory=LoadOptions)
+    memory_budget: int | None = None  # bytes; None: the pool's share of the machine's memory
+    threads: int | None = None  # None: follow the CPU quota
+    limits: Limits = field(default_factory=Limits)
+
+    def model_pool(self) -> ModelPool:
+        """An empty pool over the chosen models. Raises `SourceError` for a bad catalog or model source."""
+        catalog = Catalog.read(self.catalog).with_first(self.models)
+        return ModelPool(catalog, self.load_options, memory_budget=self.memory_budget)

@@ -1,0 +1,6 @@
+"""The page. One file per tab; the other modules are parts that tabs share."""
+
+from ui.page import build_page
+from ui.theme import appearance
+
+__all__ = ["appearance", "build_page"]

@@ -1,0 +1,9 @@
+"""The style sheets, scripts and images in `static/`."""
+
+from pathlib import Path
+
+STATIC = Path(__file__).with_name("static")
+
+
+def read_assets(*names: str) -> str:
+    return "\n".join((STATIC / name).read_text(encoding="utf-8") for name in names)

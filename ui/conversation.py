@@ -1,0 +1,74 @@
+"""The conversation record: plain, versioned data that the page only displays.
+
+The visitor's browser keeps the record and sends it with each request, so the server shares nothing between visitors
+and a conversation outlives a restart. That makes a record outside input, and it is validated as such.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from engines import Message
+
+
+def _well_formed(value: object) -> object:
+    """Browsers allow half of a surrogate pair in a string. Tokenizers and JSON encoders do not."""
+    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(_well_formed)]
+Ending = Literal["finished", "token_limit", "context_full", "stopped", "failed"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Statistics(_Record):
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    reply_tokens: int = 0
+    context_length: int = 0
+    first_token_seconds: float | None = None
+    tokens_per_second: float | None = None
+    dropped_messages: int = 0  # left out of the prompt to fit the context
+    dropped_characters: int = 0
+
+
+class Reply(_Record):
+    model: str
+    model_name: str
+    text: Text = ""  # exactly as the model wrote it, reasoning included
+    kind: Literal["chat", "base"] = "chat"
+    reasoning_markers: tuple[str, str] | None = None
+    chat_format: str | None = None
+    sampling: dict[str, Any] = {}  # the fields of `Sampling`, with the model's defaults filled in
+    statistics: Statistics = Statistics()
+    ending: Ending | None = None  # None while it is being written
+    error: str | None = None
+
+
+class Turn(_Record):
+    message: Text
+    reply: Reply
+
+
+class Conversation(_Record):
+    version: Literal[1] = 1
+    system: Text = ""
+    turns: list[Turn] = []
+
+    def characters(self) -> int:
+        return sum(len(turn.message) + len(turn.reply.text) for turn in self.turns)
+
+    def prompt_for(self, message: str) -> list[Message]:
+        """The messages that ask for a reply to `message`.
+
+        A turn with no reply is passed over: many templates insist that roles alternate, and an empty reply in the
+        history teaches a small model to give another.
+        """
+        pairs = [("system", self.system)] if self.system.strip() else []
+        for turn in self.turns:
+            if turn.reply.text:
+                pairs += [("user", turn.message), ("assistant", turn.reply.text)]
+        return [{"role": role, "content": content} for role, content in [*pairs, ("user", message)]]

@@ -1,0 +1,85 @@
+"""One model's controls: the dropdown, its card, the system prompt and the sampling settings."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from typing import Any
+
+import gradio as gr
+from gradio.components import Component
+from gradio.events import Dependency
+
+from engines import EngineError, ModelPool
+from ui.events import BACKGROUND
+from ui.model_card import card_html
+from ui.sampling_controls import SamplingControls
+from ui.status import error_html, progress_html
+from ui.turns import ModelChoice
+
+PROGRESS_SECONDS = 0.25
+
+
+class ModelPanel:
+    """Create it inside a layout. A handler takes `inputs`, and passes what it receives to `choice`."""
+
+    def __init__(self, page: gr.Blocks, pool: ModelPool) -> None:
+        self._pool = pool
+        default = pool.catalog.default
+        self.model = gr.Dropdown(
+            [(entry.name, entry.id) for entry in pool.catalog],
+            value=default.id,
+            label="Model",
+            filterable=False,
+            elem_classes="model-choice",
+        )
+        self._card = gr.HTML(card_html(default, None), apply_default_css=False, js_on_load=None)
+        self.system = gr.Textbox(label="System prompt", placeholder="Optional: how to behave", lines=2, max_lines=8)
+        self._sampling = SamplingControls(pool)
+        self._watchers = gr.State([])  # per visitor: holds the one call of `_watch_load` that may write the card
+        self.inputs: set[Component] = {self.model, self.system, *self._sampling.components}
+
+        chosen = gr.on([page.load, self.model.change], trigger_mode="multiple", **self._refresh_arguments())
+        self.refresh_after(
+            chosen.then(
+                self._watch_load, [self.model, self._watchers], self._card, trigger_mode="multiple", **BACKGROUND
+            )
+        )
+
+    def choice(self, values: Mapping[Any, Any]) -> ModelChoice:
+        """Raises `EngineError` for a setting that makes no sense."""
+        return self._sampling.choice(values[self.model], values)
+
+    def refresh_after(self, event: Dependency) -> None:
+        """Bring the card and the defaults up to date after an event that may have loaded the model."""
+        event.then(trigger_mode="multiple", **self._refresh_arguments())
+
+    def _refresh_arguments(self) -> dict[str, Any]:
+        inputs = {self.model, *self._sampling.components}
+        return {
+            "fn": self._refresh,
+            "inputs": inputs,
+            "outputs": [self._card, *self._sampling.components],
+            **BACKGROUND,
+        }
+
+    async def _refresh(self, values: dict[Any, Any]) -> dict[Component, Any]:
+        entry = self._pool.catalog[values[self.model]]
+        # Without a loaded model the card is left alone, because it may be saying why the load failed.
+        loaded = entry.id in self._pool.loaded()
+        card = card_html(entry, self._pool.info(entry.id)) if loaded else gr.skip()
+        return {self._card: card, **self._sampling.follow_defaults(entry.id, values)}
+
+    async def _watch_load(self, model_id: str, watchers: list[object]) -> AsyncGenerator[str, None]:
+        entry = self._pool.catalog[model_id]
+        watchers[:] = [this_call := object()]
+        with self._pool.lease(model_id) as lease:
+            while not lease.ready():
+                yield card_html(entry, self._pool.info(model_id), progress_html(lease.progress))
+                await asyncio.sleep(PROGRESS_SECONDS)
+                if this_call not in watchers:
+                    yield gr.skip()  # type: ignore[misc]  # or Gradio would send the last card again as the result
+                    return
+            try:
+                card = card_html(entry, lease.engine().info)
+            except EngineError as error:
+                card = card_html(entry, None, error_html(str(error)))
+        yield card

@@ -1,0 +1,129 @@
+"""The sampling settings, which start at each model's defaults.
+
+Those are only known once a model has loaded. So the browser also holds the values that the controls started at, and a
+request carries just the controls that the visitor has moved from there. The engine supplies the rest.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import gradio as gr
+from gradio.components import Component
+
+from engines import BASE_DEFAULTS, ModelPool, RequestError, Sampling
+from ui.events import BACKGROUND
+from ui.turns import ModelChoice
+
+
+class _Slider(NamedTuple):
+    label: str
+    lowest: float
+    highest: float
+    step: float
+    hint: str | None = None
+
+
+_MAIN_SLIDERS = {
+    "temperature": _Slider("Temperature", 0, 2, 0.05),
+    "max_tokens": _Slider("Max new tokens", 1, 4096, 1),
+}
+_FURTHER_SLIDERS = {
+    "top_p": _Slider("Top-p", 0, 1, 0.01, "1 is off"),
+    "top_k": _Slider("Top-k", 0, 200, 1, "0 is off"),
+    "min_p": _Slider("Min-p", 0, 1, 0.01, "0 is off"),
+    "repetition_penalty": _Slider("Repetition penalty", 0.5, 2, 0.01, "1 is off"),
+    "presence_penalty": _Slider("Presence penalty", -2, 2, 0.05, "0 is off"),
+    "frequency_penalty": _Slider("Frequency penalty", -2, 2, 0.05, "0 is off"),
+}
+_SLIDERS = _MAIN_SLIDERS | _FURTHER_SLIDERS
+_FORMATS = {
+    "template": "The model's chat template",
+    "continue": "Continue the last message alone",
+    "transcript": "A User and Assistant transcript",
+}
+
+
+class SamplingControls:
+    def __init__(self, pool: ModelPool) -> None:
+        self._pool = pool
+        model_id = pool.catalog.default.id
+        defaults = self._defaults(model_id)
+        # Every format is a choice from the start, so that a page opened before a restart still passes Gradio's check.
+        self._format = gr.Radio(
+            [(label, name) for name, label in _FORMATS.items()],
+            label="Prompt format",
+            visible=False,
+            elem_classes="formats",
+        )
+        self._controls: dict[str, Component] = {"chat_format": self._format}
+        self._add_sliders(_MAIN_SLIDERS, defaults)
+        with gr.Accordion("More sampling settings", open=False, elem_classes="more-settings"):
+            self._add_sliders(_FURTHER_SLIDERS, defaults)
+            self._controls["seed"] = gr.Textbox(label="Seed", placeholder="Random", max_lines=1)
+            reset = gr.Button("Reset to the model's defaults", size="sm")
+        self._start = gr.JSON({"model": model_id, **defaults}, visible=False)
+        self.components = [self._start, *self._controls.values()]
+        reset.click(self._reset, self._start, self.components, **BACKGROUND)
+
+    def choice(self, model_id: str, values: Mapping[Any, Any]) -> ModelChoice:
+        moved = self._moved(model_id, values)
+        chat_format = moved.pop("chat_format", None)
+        if seed := moved.pop("seed", "").strip():
+            if not re.fullmatch(r"-?[0-9]{1,18}", seed):
+                raise RequestError(
+                    "The seed must be a whole number of up to 18 digits. Leave it empty for a random one."
+                )
+            moved["seed"] = int(seed)
+        return ModelChoice(model_id, Sampling(**moved), chat_format)
+
+    def follow_defaults(self, model_id: str, values: Mapping[Any, Any]) -> dict[Component, Any]:
+        """Updates that put the controls at the model's defaults, except those that the visitor moved for this model."""
+        start = {"model": model_id, **self._defaults(model_id)}
+        if values[self._start] == start:
+            return {}
+        return self._show(start, keep=self._moved(model_id, values))
+
+    async def _reset(self, start: dict[str, Any]) -> dict[Component, Any]:
+        return self._show({"model": start["model"], **self._defaults(start["model"])}, keep={})
+
+    def _show(self, start: dict[str, Any], keep: Mapping[str, Any]) -> dict[Component, Any]:
+        updates = {control: start[name] for name, control in self._controls.items() if name not in keep}
+        info = self._pool.info(start["model"])
+        formats = info.chat_formats if info else ()
+        updates[self._format] = gr.update(
+            choices=[(_FORMATS.get(name, name), name) for name in formats],
+            value=keep.get("chat_format", start["chat_format"]),
+            visible=len(formats) > 1,
+        )
+        return {self._start: start, **updates}
+
+    def _moved(self, model_id: str, values: Mapping[Any, Any]) -> dict[str, Any]:
+        start = values[self._start]
+        if not isinstance(start, dict) or start.get("model") != model_id:
+            return {}  # the controls still show the model that was chosen before
+        current = {name: values[control] for name, control in self._controls.items()}
+        return {name: value for name, value in current.items() if value is not None and value != start.get(name)}
+
+    def _defaults(self, model_id: str) -> dict[str, Any]:
+        """What the controls start at: the model's defaults, or the catalog's until it has loaded."""
+        info = self._pool.info(model_id)
+        sampling = (info.defaults if info else self._pool.catalog[model_id].sampling).over(BASE_DEFAULTS)
+        sliders = {
+            name: min(max(getattr(sampling, name), slider.lowest), slider.highest) for name, slider in _SLIDERS.items()
+        }
+        seed = "" if sampling.seed is None else str(sampling.seed)
+        return {**sliders, "seed": seed, "chat_format": info.chat_formats[0] if info else None}
+
+    def _add_sliders(self, sliders: Mapping[str, _Slider], defaults: Mapping[str, Any]) -> None:
+        for name, (label, lowest, highest, step, hint) in sliders.items():
+            self._controls[name] = gr.Slider(
+                lowest,
+                highest,
+                defaults[name],
+                step=step,
+                precision=0 if step == 1 else None,
+                label=label,
+                info=hint,
+                buttons=[],  # Gradio's reset button would go back to the first model's value
+            )

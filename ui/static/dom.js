@@ -1,0 +1,77 @@
+// Small helpers that the other scripts share.
+
+const ICONS = {
+  clear: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  copy: "M9 9h11v11H9zM5 15H4V4h11v1",
+  edit: "M4 20l1-5L16 4l4 4L9 19zM14 6l4 4",
+  retry: "M20 4v5h-5M20 9a8.3 8.3 0 1 0 .3 5",
+  send: "M12 19V5M6 11l6-6 6 6",
+  stop: "M7 7h10v10H7z",
+  undo: "M9 14L4 9l5-5M4 9h10a5.5 5.5 0 0 1 0 11h-3",
+};
+
+function iconButton(action, label, { showLabel = false } = {}) {
+  const icon = `<svg viewBox="0 0 24 24" aria-hidden="true"><path d="${ICONS[action]}"/></svg>`;
+  const content = showLabel ? `>${icon}${label}` : `aria-label="${label}" title="${label}">${icon}`;
+  return `<button type="button" class="icon" data-action="${action}" ${content}</button>`;
+}
+
+/** `html` must be trusted: ours, or escaped by the server. */
+function parseElement(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return template.content.firstElementChild;
+}
+
+/** Make `node` look like `target` in place, so that selections, scroll positions and clicks survive streaming. */
+function morph(node, target) {
+  if (node.nodeName !== target.nodeName) {
+    node.replaceWith(target);
+  } else if (node.nodeType === Node.TEXT_NODE) {
+    if (target.data.startsWith(node.data)) node.appendData(target.data.slice(node.length));
+    else node.data = target.data;
+  } else if (!node.isEqualNode(target)) {
+    if (!node.heldByVisitor) {
+      for (const name of node.getAttributeNames()) if (!target.hasAttribute(name)) node.removeAttribute(name);
+      for (const { name, value } of target.attributes) node.setAttribute(name, value);
+    }
+    const [children, wanted] = [[...node.childNodes], [...target.childNodes]];
+    wanted.forEach((child, index) => (children[index] ? morph(children[index], child) : node.append(child)));
+    children.slice(wanted.length).forEach((child) => child.remove());
+  }
+}
+
+function morphContent(element, html) {
+  const target = element.cloneNode();
+  target.innerHTML = html;
+  morph(element, target);
+}
+
+function fitHeight(textarea) {
+  textarea.style.height = "auto";
+  textarea.style.height = `${textarea.scrollHeight}px`;
+}
+
+/** Enter sends, except with Shift, while an input method is composing, or on a touch keyboard, which has no Shift. */
+function isSendKey(event) {
+  const composing = event.isComposing || event.keyCode === 229;
+  return event.key === "Enter" && !event.shiftKey && !composing && !matchMedia("(pointer: coarse)").matches;
+}
+
+async function copyText(text, button) {
+  try {
+    await navigator.clipboard.writeText(text);
+  } catch {
+    // There is no clipboard API on a plain-HTTP address other than localhost.
+    const supply = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", supply);
+    const copied = document.execCommand("copy");
+    document.removeEventListener("copy", supply);
+    if (!copied) return;
+  }
+  button.classList.add("copied");
+  setTimeout(() => button.classList.remove("copied"), 1200);
+}

@@ -1,0 +1,139 @@
+"""Running turns: load the model, fit the conversation, and gather deltas into a reply. No Gradio here."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import asdict, dataclass, field
+
+from engines import Delta, Engine, EngineError, ModelPool, Progress, Sampling
+from ui.conversation import Conversation, Reply, Turn
+
+log = logging.getLogger(__name__)
+
+UPDATE_SECONDS = 0.1  # browsers fall behind at twice this rate
+HEARTBEAT_SECONDS = 1.0  # Gradio only notices a closed tab when a handler yields
+LOAD_POLL_SECONDS = 0.05
+REPLY_SHARE = 0.25  # of the context: the most that is freed for a reply by leaving out old turns
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """Which model answers, and how. What is left out takes the model's default."""
+
+    model_id: str
+    sampling: Sampling = field(default_factory=Sampling)
+    chat_format: str | None = None
+
+
+class TurnRunner:
+    """Starts at once on the running event loop and fills in `turn`. A failure ends up in the reply, never raised."""
+
+    def __init__(self, pool: ModelPool, choice: ModelChoice, conversation: Conversation, message: str) -> None:
+        self.turn = Turn(
+            message=message, reply=Reply(model=choice.model_id, model_name=pool.catalog[choice.model_id].name)
+        )
+        self.progress: Progress | None = None  # while the model loads
+        self.stirred = asyncio.Event()  # set by what should be shown without delay: the first token, and the end
+        self._reply = self.turn.reply
+        self._task = asyncio.create_task(self._run(pool, choice, conversation))
+
+    @property
+    def done(self) -> bool:
+        return self._reply.ending is not None
+
+    def stop(self) -> None:
+        """End the work, and keep what has been written. Call it on the event loop."""
+        if not self.done:
+            self._reply.ending = "stopped"
+            self._task.cancel()
+            self.stirred.set()
+
+    async def _run(self, pool: ModelPool, choice: ModelChoice, conversation: Conversation) -> None:
+        try:
+            with pool.lease(choice.model_id) as lease:
+                while not lease.ready():
+                    self.progress = lease.progress
+                    await asyncio.sleep(LOAD_POLL_SECONDS)
+                self.progress = None
+                await self._generate(lease.engine(), choice, conversation)
+        except EngineError as error:
+            self._reply.ending, self._reply.error = "failed", str(error)
+        except Exception as error:
+            log.exception("A reply from %s failed", choice.model_id)
+            self._reply.ending = "failed"
+            self._reply.error = f"The reply failed ({type(error).__name__}). Try again; the server's log has details."
+        self.stirred.set()
+
+    async def _generate(self, engine: Engine, choice: ModelChoice, conversation: Conversation) -> None:
+        info, reply, statistics = engine.info, self._reply, self._reply.statistics
+        sampling = choice.sampling.over(info.defaults)
+        reply.kind, reply.reasoning_markers = info.kind, info.reasoning_markers
+        reply.chat_format = choice.chat_format or info.chat_formats[0]
+        reply.sampling = {name: value for name, value in asdict(sampling).items() if value is not None}
+
+        reserve = max(1, min(sampling.max_tokens or info.context_length, int(info.context_length * REPLY_SHARE)))
+        messages = conversation.prompt_for(self.turn.message)
+        fit = await asyncio.to_thread(engine.fit, messages, reserve, chat_format=reply.chat_format)
+        statistics.prompt_tokens, statistics.context_length = len(fit.prompt_ids), info.context_length
+        statistics.dropped_messages, statistics.dropped_characters = fit.dropped_messages, fit.dropped_characters
+
+        # The call renders and encodes the prompt, which is too slow for the event loop when the prompt is long.
+        deltas = await asyncio.to_thread(engine.astream, fit.messages, sampling, chat_format=reply.chat_format)
+        started = time.perf_counter()
+        async with aclosing(deltas):
+            async for delta in deltas:
+                self._add(delta, time.perf_counter() - started)
+        if not self.done:
+            raise RuntimeError("the stream ended without a finish reason")
+
+    def _add(self, delta: Delta, elapsed: float) -> None:
+        reply, statistics = self._reply, self._reply.statistics
+        reply.text += delta.text
+        statistics.reply_tokens += len(delta.token_ids)
+        # A stopped reply never gets the engine's own figures, so keep ours until those arrive.
+        if statistics.first_token_seconds is None:
+            statistics.first_token_seconds = elapsed
+            self.stirred.set()
+        elif (decoding := elapsed - statistics.first_token_seconds) >= UPDATE_SECONDS:
+            statistics.tokens_per_second = (statistics.reply_tokens - 1) / decoding
+        if delta.usage:
+            statistics.reply_tokens, statistics.cached_tokens = delta.usage.completion_tokens, delta.usage.cached_tokens
+        if delta.timings:
+            statistics.first_token_seconds = delta.timings.first_token_seconds
+            statistics.tokens_per_second = delta.timings.tokens_per_second or None
+        if delta.finish_reason == "stop":
+            reply.ending = "finished"
+        elif delta.finish_reason == "length":
+            at_limit = statistics.reply_tokens == reply.sampling.get("max_tokens")
+            reply.ending = "token_limit" if at_limit else "context_full"
+
+
+async def follow(*runners: TurnRunner) -> AsyncGenerator[None, None]:
+    """Yield whenever the runners should be shown again, last of all when every one is done.
+
+    Deltas in between are merged. Closing the generator stops the runners.
+    """
+    shown, shown_at = None, 0.0
+    try:
+        while not all(runner.done for runner in runners):
+            state = [(runner.progress, runner.done, runner.turn.reply.statistics.reply_tokens) for runner in runners]
+            if state != shown or time.monotonic() - shown_at >= HEARTBEAT_SECONDS:
+                shown, shown_at = state, time.monotonic()
+                yield
+            await _pause(runners)
+        yield
+    finally:
+        for runner in runners:
+            runner.stop()
+
+
+async def _pause(runners: tuple[TurnRunner, ...]) -> None:
+    waits = [asyncio.create_task(runner.stirred.wait()) for runner in runners]
+    try:
+        await asyncio.wait(waits, timeout=UPDATE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for runner, wait in zip(runners, waits, strict=True):
+            wait.cancel()
+            runner.stirred.clear()
