@@ -95,8 +95,10 @@ def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> S
 
 def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
     """Start serving on a background thread. The caller closes the result."""
-    # Gradio takes seconds to import, which --help and a mistyped flag should not wait for.
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    # Even with monitoring off, Gradio would summarise its event log with pandas after every event.
+    os.environ["GRADIO_ANALYTICS_CACHE_FREQUENCY"] = str(sys.maxsize)
+    # Gradio takes seconds to import, which --help and a mistyped flag should not wait for.
     from starlette.middleware import Middleware
 
     from hosting.content_policy import ContentPolicy

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 import gradio as gr
+from gradio.blocks import Block
 from gradio.components import Component
 from gradio.events import Dependency
 
@@ -35,7 +36,7 @@ class ModelPanel:
         self.system = gr.Textbox(label="System prompt", placeholder="Optional: how to behave", lines=2, max_lines=8)
         self._sampling = SamplingControls(pool)
         self._watchers = gr.State([])  # per visitor: holds the one call of `_watch_load` that may write the card
-        self.inputs: set[Component] = {self.model, self.system, *self._sampling.components}
+        self.inputs: set[Block] = {self.model, self.system, *self._sampling.components}
 
         chosen = gr.on([page.load, self.model.change], trigger_mode="multiple", **self._refresh_arguments())
         self.refresh_after(
@@ -68,7 +69,7 @@ class ModelPanel:
         card = card_html(entry, self._pool.info(entry.id)) if loaded else gr.skip()
         return {self._card: card, **self._sampling.follow_defaults(entry.id, values)}
 
-    async def _watch_load(self, model_id: str, watchers: list[object]) -> AsyncGenerator[str, None]:
+    async def _watch_load(self, model_id: str, watchers: list[object]) -> AsyncGenerator[Any, None]:
         entry = self._pool.catalog[model_id]
         watchers[:] = [this_call := object()]
         with self._pool.lease(model_id) as lease:
@@ -76,7 +77,7 @@ class ModelPanel:
                 yield card_html(entry, self._pool.info(model_id), progress_html(lease.progress))
                 await asyncio.sleep(PROGRESS_SECONDS)
                 if this_call not in watchers:
-                    yield gr.skip()  # type: ignore[misc]  # or Gradio would send the last card again as the result
+                    yield gr.skip()  # or Gradio would send the last card again as the result
                     return
             try:
                 card = card_html(entry, lease.engine().info)

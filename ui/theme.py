@@ -42,9 +42,9 @@ def appearance() -> dict[str, Any]:
     theme = themes.Base(
         primary_hue="green",
         neutral_hue="stone",
-        # Not the default weights: Gradio's semibold file of this font has hardly any letters.
+        # Not the default weights: Gradio's semibold files of these fonts lack most Latin letters.
         font=[themes.LocalFont("IBM Plex Sans", weights=(400, 700)), "system-ui", "sans-serif"],
-        font_mono=[themes.LocalFont("IBM Plex Mono"), "ui-monospace", "monospace"],
+        font_mono=[themes.LocalFont("IBM Plex Mono", weights=(400, 700)), "ui-monospace", "monospace"],
     ).set(
         **{name: light for name, (light, _) in _PALETTE.items()},
         **{f"{name}_dark": dark for name, (_, dark) in _PALETTE.items()},

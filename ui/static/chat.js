@@ -1,6 +1,7 @@
 // The Chat tab in the browser. Gradio runs this with `element`, `props`, `trigger` and `watch` in scope.
 
-const LOST = "The request did not complete. Check the settings and that the server is running, then try again.";
+const LOST = "The request did not complete. Try again.";
+const STORAGE_KEY = "terrarium.chat";
 
 const root = element.querySelector(".chat");
 let lastId = 0;
@@ -65,7 +66,17 @@ function refuse(message) {
   transcript.splice(request.index, ...request.replaced);
   request.giveBack();
   composer.refusal = message;
-  request.next = () => {}; // it was meant for a conversation that no longer exists
+  request.next = () => {}; // a waiting Send would send the refused text again
+  finish();
+}
+
+/** End a request that the server never will. */
+function giveUp() {
+  if (!request) return;
+  const turn = transcript.turns[request.index];
+  if (!request.started || !turn.record.reply.text) return refuse(LOST);
+  turn.abandon(LOST);
+  request.next = () => {};
   finish();
 }
 
@@ -89,17 +100,26 @@ watch("value", () => {
   else show(update.turn);
 });
 
-root.addEventListener("lost", () => {
-  if (!request) return;
-  const turn = transcript.turns[request.index];
-  if (!request.started || !turn.record.reply.text) return refuse(LOST);
-  turn.abandon(LOST);
-  finish();
+root.addEventListener("lost", giveUp);
+
+// Gradio reloads the page after any dropped connection, which must not cost the conversation or the draft.
+addEventListener("pagehide", () => {
+  giveUp();
+  withStorage((storage) => {
+    storage.removeItem(STORAGE_KEY); // if the new one is too large, the old one must not come back in its place
+    storage.setItem(STORAGE_KEY, JSON.stringify({ transcript: transcript.snapshot(), draft: composer.text }));
+  });
 });
 
 root.addEventListener("click", ({ target }) => {
   if (!request && target.matches(".examples button")) send(target.textContent);
 });
 
+withStorage((storage) => {
+  const saved = JSON.parse(storage.getItem(STORAGE_KEY));
+  if (!saved) return;
+  transcript.restore(saved.transcript);
+  composer.restore(saved.draft);
+});
 refresh();
 composer.focus();

@@ -31,9 +31,13 @@ class Composer {
     });
   }
 
+  get text() {
+    return this.field.value;
+  }
+
   /** Empty the box and return what it held. */
   take() {
-    const text = this.field.value;
+    const text = this.text;
     this.field.value = "";
     fitHeight(this.field);
     return text;

@@ -58,6 +58,15 @@ function isSendKey(event) {
   return event.key === "Enter" && !event.shiftKey && !composing && !matchMedia("(pointer: coarse)").matches;
 }
 
+/** Use this tab's storage, if the browser allows it and it has room. */
+function withStorage(use) {
+  try {
+    use(sessionStorage);
+  } catch (error) {
+    console.warn("The conversation will not survive a reload.", error);
+  }
+}
+
 async function copyText(text, button) {
   try {
     await navigator.clipboard.writeText(text);

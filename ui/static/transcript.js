@@ -39,6 +39,16 @@ class Transcript {
     return removed;
   }
 
+  /** Plain data for `restore`. */
+  snapshot() {
+    return { version: RECORD_VERSION, turns: this.turns.map((turn) => turn.shown) };
+  }
+
+  restore({ version, turns }) {
+    if (version !== RECORD_VERSION) return;
+    this.splice(0, ...turns.map((shown) => new ShownTurn(shown.record.message).update(shown)));
+  }
+
   updateLast(shown) {
     this.turns.at(-1).update(shown);
     this.#follow();
@@ -73,8 +83,7 @@ class Transcript {
 
 class ShownTurn {
   constructor(message) {
-    this.record = { message, reply: null }; // the server's first update brings the reply
-    this.blocks = [];
+    this.shown = { record: { message, reply: null }, blocks: [] }; // the server's first update brings the reply
     this.element = parseElement(`<article class="turn">
       <div class="asked">
         <div class="bubble" dir="auto"></div>
@@ -95,18 +104,23 @@ class ShownTurn {
     this.#part("bubble").textContent = message;
   }
 
-  update({ record, blocks, notices, statistics }) {
+  get record() {
+    return this.shown.record;
+  }
+
+  update(shown) {
+    const { record, blocks, notices, statistics } = shown;
     const text = this.#part("text");
     blocks.forEach((html, index) => {
-      if (index >= this.blocks.length) text.append(parseElement(html));
-      else if (html !== this.blocks[index]) morph(text.children[index], parseElement(html));
+      if (index >= this.shown.blocks.length) text.append(parseElement(html));
+      else if (html !== this.shown.blocks[index]) morph(text.children[index], parseElement(html));
     });
     while (text.children.length > blocks.length) text.lastElementChild.remove();
     morphContent(this.#part("notices"), notices);
     morphContent(this.#part("statistics"), statistics);
     this.#part("author").textContent = record.reply.model_name;
-    this.record = record;
-    this.blocks = blocks;
+    this.shown = shown;
+    return this;
   }
 
   /** End a reply that the server never will, keeping what has arrived. */
@@ -114,7 +128,7 @@ class ShownTurn {
     Object.assign(this.record.reply, { ending: "failed", error });
     const problem = parseElement(`<p class="problem" role="alert"></p>`);
     problem.textContent = error;
-    this.#part("notices").append(problem);
+    this.update({ ...this.shown, notices: this.shown.notices + problem.outerHTML });
   }
 
   openEditor(text, save) {
