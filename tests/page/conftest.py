@@ -1,0 +1,49 @@
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.page.site import serving
+from tests.page.visitor import Visitor, launch_chromium
+
+
+# Not for the whole session: while Playwright is open, `asyncio.run` fails in every other test.
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        chromium = launch_chromium(playwright)
+        yield chromium
+        chromium.close()
+
+
+@pytest.fixture
+def servers():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def serve(servers):
+    """Starts a server over scripted models, and returns its address."""
+    return lambda models, **settings: servers.enter_context(serving(models, **settings)).local_url
+
+
+@pytest.fixture
+def new_visitor(browser, servers):
+    """Each visitor has a browser profile of their own. They leave before the servers stop."""
+    visitors = []
+
+    def create(**options):
+        visitors.append(Visitor(browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)))
+        return visitors[-1]
+
+    yield create
+    for visitor in visitors:
+        visitor.page.context.close()
+    assert [error for visitor in visitors for error in visitor.script_errors] == []
+
+
+@pytest.fixture
+def visit(serve, new_visitor):
+    """Starts a server, and opens its page."""
+    return lambda models, **settings: new_visitor().open(serve(models, **settings))

@@ -1,0 +1,79 @@
+"""A person at the page, and the browser they use."""
+
+import os
+import re
+import shutil
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+PATIENCE_SECONDS = 30
+_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def launch_chromium(playwright):
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Browser tests need chromium on PATH.")
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    return playwright.chromium.launch(executable_path=path, args=_FLAGS)
+
+
+def wait_until(condition, seconds=PATIENCE_SECONDS):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+class Visitor:
+    def __init__(self, context):
+        self.page = page = context.new_page()
+        self.requests, self.script_errors = [], []
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("pageerror", lambda error: self.script_errors.append(str(error)))
+        self.box = page.get_by_label("Message", exact=True)
+        self.card = page.get_by_label("Model card")
+        self.turns = page.locator(".turn")
+        self.messages = page.locator(".turn .bubble")
+        self.replies = page.locator(".reply .text")
+        self.statistics = page.locator(".reply .statistics")
+        self.refusal = page.locator(".composer").get_by_role("alert")
+        self.toasts = page.locator(".toast-body")
+
+    def open(self, url):
+        self.page.goto(url)
+        expect(self.box).to_be_visible()
+        return self
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def setting(self, label):
+        return self.page.get_by_label(f"number input for {label}")
+
+    def choose(self, model_name):
+        self.page.get_by_label("Model", exact=True).click()
+        self.page.get_by_role("option", name=model_name, exact=True).click()
+
+    def send(self, text):
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def ask(self, text):
+        """Send, and wait for the whole reply."""
+        count = self.turns.count()
+        self.send(text)
+        self.wait_for_end(count + 1)
+        return self.replies.last
+
+    def wait_for_end(self, turns, ending="Finished|Reached|Filled|Stopped|Failed"):
+        expect(self.turns).to_have_count(turns)
+        expect(self.statistics.last).to_contain_text(re.compile(ending))
+
+    def copy(self, name="Copy reply"):
+        self.page.evaluate("navigator.clipboard.writeText('nothing was copied')")
+        self.button(name).last.click()
+        wait_until(lambda: self.page.evaluate("navigator.clipboard.readText()") != "nothing was copied")
+        return self.page.evaluate("navigator.clipboard.readText()")
