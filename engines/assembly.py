@@ -43,9 +43,7 @@ def _assemble(
     parameters, notes = files.weights.parameters, (*blueprint.notes, *files.notes)
     del files  # each tensor now lives only until the backend has converted it
 
-    report(Progress("compiling"))
     placement = choose_placement(options, parameters)
-    report(Progress("loading"))
     size = weight_bytes(blueprint.network, placement.precision)
     prefix_budget = min(PREFIX_BUDGET, max(size, PREFIX_BUDGET // 8))
     reserve(size + prefix_budget)
@@ -54,7 +52,8 @@ def _assemble(
             f"{entry.name} needs {format_bytes(size)} at {placement.precision}, "
             f"but only {format_bytes(free)} of memory is free. {_LESS_MEMORY}"
         )
-    runner = placement.place(blueprint.network)
+    report(Progress("compiling" if placement.backend == "native" else "loading"))
+    runner = placement.place(blueprint.network, blueprint.context_length)
 
     tokenizer, formats = blueprint.tokenizer, blueprint.chat_formats
     markers = entry.reasoning_markers or blueprint.reasoning_markers

@@ -25,19 +25,19 @@ class Placement:
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else free_memory()
 
-    def place(self, network: Network) -> Runner:
+    def place(self, network: Network, context_length: int) -> Runner:
         """Convert the network's weights, which it then no longer holds."""
         if self.backend == "native":
             from engines.backends.native.runner import NativeRunner
 
-            return NativeRunner(network, self.precision)
+            return NativeRunner(network, self.precision, context_length)
         from engines.backends.eager.runner import TorchRunner
 
         return TorchRunner(network, self.precision, self.device)
 
 
 def choose_placement(options: LoadOptions, parameters: int) -> Placement:
-    """Settle each `auto`. Choosing the native backend compiles its kernels, or reads them from the disk cache."""
+    """Settle each `auto`."""
     torch.set_num_threads(min(torch.get_num_threads(), compute_threads()))
     device = _device("cpu" if (options.device, options.backend) == ("auto", "native") else options.device)
     backend, notes = "torch", []
@@ -45,9 +45,9 @@ def choose_placement(options: LoadOptions, parameters: int) -> Placement:
         raise UnsupportedError(f"The native backend runs on the CPU, not on {device}. Use the torch backend there.")
     if options.backend != "torch" and device.type == "cpu":
         try:
-            from engines.backends.native.compiled import kernels
+            from engines.backends.native.team import team
 
-            kernels()
+            team()  # compiles the replay loop, which shows that Numba works
             backend = "native"
         except Exception as error:  # a missing wheel, a clash with NumPy's version, no executable memory
             reason = f"Numba cannot run here ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})"

@@ -1,0 +1,176 @@
+"""Attention over paged keys and values. An entry is a position, or one sub-token of it.
+
+In a page, each head has its keys as [entries / PANEL][head_dim][PANEL], then its values as
+[head_dim / PANEL][entries][PANEL]. Both are then panels, and the matrix tiles serve here too.
+"""
+
+import math
+
+from numpy import float32
+
+from engines.backends.native.compiler import Floats, Kernel, Words, helper
+from engines.backends.native.intrinsics import floats, shift, uint16s
+from engines.backends.native.kernels import maths
+from engines.backends.native.kernels.records import (
+    FIRST,
+    LAST,
+    PAGE,
+    PAGES,
+    POSITION,
+    ROW_COUNT,
+    THREAD,
+    WIDTH,
+    Batch,
+    Task,
+    View,
+    field,
+    page_of,
+    row_of,
+)
+from engines.backends.native.target import FLOAT_TILE, PANEL
+from engines.backends.native.tiles import float16_tile, float32_tile
+
+#: Where and how one layer's keys and values lie in a page.
+Cache = Words
+OFFSET, HEADS, HEAD_DIM, PIECES, BLOCK, ITEM_BYTES = range(6)
+
+
+def cache_bytes(heads: int, head_dim: int, pieces: int, item_bytes: int) -> int:
+    return heads * PAGE * pieces * (head_dim + -(-head_dim // PANEL) * PANEL) * item_bytes
+
+
+def scratch_floats(head_dim: int, entries: int) -> int:
+    """What one thread needs: queries, results and scores for a tile, each rounded up to whole panels."""
+    return FLOAT_TILE * (2 * head_dim + entries + 4 * PANEL)
+
+
+@helper
+def _padded(count: int) -> int:
+    return (count + PANEL - 1) // PANEL * PANEL
+
+
+@helper
+def _keys_in(cache: Cache, page: int, head: int) -> int:
+    head_items = PAGE * cache[PIECES] * (cache[HEAD_DIM] + _padded(cache[HEAD_DIM]))
+    return page + cache[OFFSET] + head * head_items * cache[ITEM_BYTES]
+
+
+@helper
+def _values_in(cache: Cache, page: int, head: int) -> int:
+    return _keys_in(cache, page, head) + PAGE * cache[PIECES] * cache[HEAD_DIM] * cache[ITEM_BYTES]
+
+
+@helper
+def _put(address: int, index: int, value: float32, item_bytes: int) -> None:
+    if item_bytes == 4:
+        floats(address)[index] = value
+    else:
+        uint16s(address)[index] = maths.half_bits(value)
+
+
+@Kernel
+def remember(task: Task, keys: View, values: View, batch: Batch, cache: Cache) -> None:
+    """The items are rows."""
+    heads, head_dim, pieces, item_bytes = cache[HEADS], cache[HEAD_DIM], cache[PIECES], cache[ITEM_BYTES]
+    for row in range(task[FIRST], task[LAST]):
+        page, slot = divmod(field(batch, row, POSITION), PAGE)
+        for column in range(pieces * heads):
+            entry, head = slot * pieces + column // heads, column % heads
+            key, value = shift(row_of(keys, row), column * head_dim), shift(row_of(values, row), column * head_dim)
+            address = _keys_in(cache, page_of(batch, row, page), head)
+            for index in range(head_dim):
+                _put(address, (entry // PANEL * head_dim + index) * PANEL + entry % PANEL, key[index], item_bytes)
+            address = _values_in(cache, page_of(batch, row, page), head)
+            for index in range(head_dim):
+                _put(address, (index // PANEL * PAGE * pieces + entry) * PANEL + index % PANEL, value[index], item_bytes)
+
+
+@helper
+def _tile(
+    cache: Cache, out: Floats, out_stride: int, x: Floats, x_stride: int, rows: int, panel: int, depth: int, add: bool
+) -> None:
+    if cache[ITEM_BYTES] == 4:
+        float32_tile(out, out_stride, x, x_stride, rows, panel, depth, add)
+    else:
+        float16_tile(out, out_stride, x, x_stride, rows, panel, depth, add)
+
+
+@helper
+def _locate(cache: Cache, batch: Batch, head: int, group: int, query: int) -> tuple[int, int, int, int]:
+    """Number a key head's queries by row, piece and member. Returns one's row, its column and the entries it sees."""
+    token, member = divmod(query, group)
+    row, piece = divmod(token, cache[PIECES])
+    position = field(batch, row, POSITION)
+    start = position - position % cache[BLOCK] if cache[BLOCK] else 0
+    column = ((piece * cache[HEADS] + head) * group + member) * cache[HEAD_DIM]
+    return row, column, start * cache[PIECES], position * cache[PIECES] + piece + 1
+
+
+@helper
+def _attend_tile(
+    out: View, x: View, batch: Batch, cache: Cache, scratch: Floats, head: int, group: int, first: int, count: int
+) -> None:
+    """A few queries of one sequence. An entry that one must not see gets weight 0, which leaves its sums as they are."""
+    head_dim, page_entries, item_bytes = cache[HEAD_DIM], PAGE * cache[PIECES], cache[ITEM_BYTES]
+    row, _, start, _ = _locate(cache, batch, head, group, first)
+    end = _locate(cache, batch, head, group, first + count - 1)[3]
+    width, stride = _padded(head_dim), _padded(end) + PANEL
+    queries, results, scores = scratch, shift(scratch, FLOAT_TILE * width), shift(scratch, 2 * FLOAT_TILE * width)
+
+    scale = float32(1 / math.sqrt(head_dim))
+    for query in range(count):
+        own_row, column, _, _ = _locate(cache, batch, head, group, first + query)
+        source = shift(row_of(x, own_row), column)
+        for index in range(head_dim):
+            queries[query * width + index] = source[index] * scale
+
+    pages = range(start // page_entries, (end - 1) // page_entries + 1)
+    for page in pages:
+        base, keys = page * page_entries, _keys_in(cache, page_of(batch, row, page), head)
+        for entry in range(max(start - base, 0) // PANEL * PANEL, min(end - base, page_entries), PANEL):
+            panel = keys + entry * head_dim * item_bytes
+            _tile(cache, shift(scores, base + entry), stride, queries, width, count, panel, head_dim, False)
+
+    for query in range(count):
+        _, _, seen_from, seen_to = _locate(cache, batch, head, group, first + query)
+        weights = shift(scores, query * stride)
+        seen, length = shift(weights, seen_from), seen_to - seen_from
+        best = maths.largest(seen, length)
+        for index in range(length):
+            seen[index] = maths.exp(seen[index] - best)
+        for index in range(start, seen_from):
+            weights[index] = 0
+        for index in range(seen_to, end):
+            weights[index] = 0
+
+    for page in pages:
+        base, values = page * page_entries, _values_in(cache, page_of(batch, row, page), head)
+        entry = max(start - base, 0)
+        depth, weights = min(end - base, page_entries) - entry, shift(scores, base + entry)
+        for column in range(0, width, PANEL):
+            panel = values + (column * page_entries + entry * PANEL) * item_bytes
+            _tile(cache, shift(results, column), width, weights, stride, count, panel, depth, base > start)
+
+    for query in range(count):
+        own_row, column, seen_from, seen_to = _locate(cache, batch, head, group, first + query)
+        share = maths.ONE / maths.total_of(shift(scores, query * stride + seen_from), seen_to - seen_from)
+        result = shift(row_of(out, own_row), column)
+        for index in range(head_dim):
+            result[index] = results[query * width + index] * share
+
+
+@Kernel
+def attend(task: Task, out: View, queries: View, batch: Batch, cache: Cache, scratch: View) -> None:
+    """The items are each row of the first key head, then of the second, and so on."""
+    rows, item = task[ROW_COUNT], task[FIRST]
+    per_row = queries[WIDTH] // (cache[HEADS] * cache[HEAD_DIM])
+    own_scratch, group = row_of(scratch, task[THREAD]), per_row // cache[PIECES]
+    while item < task[LAST]:
+        head, row = divmod(item, rows)
+        end, limit = row + 1, min(rows, row + task[LAST] - item)
+        while end < limit and field(batch, end, PAGES) == field(batch, row, PAGES):
+            end += 1
+        for first in range(row * per_row, end * per_row, FLOAT_TILE):
+            count = min(FLOAT_TILE, end * per_row - first)
+            _attend_tile(out, queries, batch, cache, own_scratch, head, group, first, count)
+        item += end - row

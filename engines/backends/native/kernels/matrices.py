@@ -1,0 +1,91 @@
+"""Kernels over packed matrices. A product's items are panels, so each thread reads one unbroken run of weights."""
+
+from numpy import float32
+
+from engines.backends.native.compiler import Kernel, helper
+from engines.backends.native.intrinsics import bits_of, float_from, floats, int8s, shift, uint16s
+from engines.backends.native.kernels import maths
+from engines.backends.native.kernels.records import (
+    FIRST,
+    LAST,
+    ROW_COUNT,
+    STRIDE,
+    WIDTH,
+    Batch,
+    Task,
+    View,
+    field,
+    row_of,
+)
+from engines.backends.native.target import FLOAT_TILE, INT8_TILE, PANEL
+from engines.backends.native.tiles import BLOCK_BYTES, bfloat16_tile, float32_tile, int8_tile
+from engines.backends.quantize import GROUP
+
+#: Bytes a weight; it tells a kernel how a matrix is stored.
+ITEM_BYTES = {"int8": 1, "bfloat16": 2, "float32": 4}
+_LARGEST_STEP = float32(32767)
+_TINY = float32(1e-30)
+
+
+@helper
+def _tile_rows(remaining: int, most: int) -> int:
+    """Tiles of even height: 4 + 4 is faster than 6 + 2."""
+    tiles = (remaining + most - 1) // most
+    return (remaining + tiles - 1) // tiles
+
+
+@Kernel
+def quantize(task: Task, out: View, x: View, groups: int) -> None:
+    """Each row as int16 steps, followed by a scale for each group."""
+    for row in range(task[FIRST], task[LAST]):
+        scales = shift(row_of(out, row), groups * GROUP // 2)
+        for group in range(groups):
+            source, steps = shift(row_of(x, row), group * GROUP), shift(uint16s(row_of(out, row)), group * GROUP)
+            count = min(GROUP, x[WIDTH] - group * GROUP)  # the weights past the end are zero
+            peak = maths.largest_magnitude(source, count) + _TINY
+            scales[group], inverse = peak / _LARGEST_STEP, _LARGEST_STEP / peak
+            for index in range(count):
+                steps[index] = bits_of(source[index] * inverse + maths.ROUNDER)
+
+
+@Kernel
+def int8_product(task: Task, out: View, x: View, weights: int, groups: int) -> None:
+    for panel in range(task[FIRST], task[LAST]):
+        row, start = 0, weights + panel * groups * BLOCK_BYTES
+        while row < task[ROW_COUNT]:
+            rows = _tile_rows(task[ROW_COUNT] - row, INT8_TILE)
+            result = shift(row_of(out, row), panel * PANEL)
+            int8_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, groups)
+            row += rows
+
+
+@Kernel
+def float_product(task: Task, out: View, x: View, weights: int, item_bytes: int) -> None:
+    for panel in range(task[FIRST], task[LAST]):
+        row, start = 0, weights + panel * PANEL * x[WIDTH] * item_bytes
+        while row < task[ROW_COUNT]:
+            rows = _tile_rows(task[ROW_COUNT] - row, FLOAT_TILE)
+            result = shift(row_of(out, row), panel * PANEL)
+            if item_bytes == 4:
+                float32_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, x[WIDTH], False)
+            else:
+                bfloat16_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, x[WIDTH], False)
+            row += rows
+
+
+@Kernel
+def lookup(task: Task, out: View, batch: Batch, key: int, weights: int, item_bytes: int) -> None:
+    """Read rows back out of the panels, so that a tied embedding is stored once. The items are rows."""
+    width, groups = out[WIDTH], (out[WIDTH] + GROUP - 1) // GROUP
+    for row in range(task[FIRST], task[LAST]):
+        result = row_of(out, row)
+        panel, lane = divmod(field(batch, row, key), PANEL)
+        for index in range(width):
+            if item_bytes == 4:
+                result[index] = floats(weights)[(panel * width + index) * PANEL + lane]
+            elif item_bytes == 2:
+                result[index] = float_from(uint16s(weights)[(panel * width + index) * PANEL + lane] << 16)
+            else:
+                block = weights + (panel * groups + index // GROUP) * BLOCK_BYTES
+                step = int8s(block)[(index % GROUP // 2 * PANEL + lane) * 2 + index % 2]
+                result[index] = float32(step) * float_from(uint16s(block + GROUP * PANEL)[lane] << 16)

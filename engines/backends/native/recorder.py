@@ -1,0 +1,191 @@
+"""`Ops` that compute nothing: each adds its kernel calls to a program."""
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from engines.backends.native.compiler import Kernel
+from engines.backends.native.kernels import attention, matrices, mixers, records, routing, rowwise
+from engines.backends.native.memory import address, aligned, round_up
+from engines.backends.native.packing import Packed, groups, panels
+from engines.backends.native.program import Argument, Program, Value
+from engines.backends.native.state import StateLayout
+from engines.backends.quantize import GROUP
+from engines.layers import Activation, Carry, Constant, History, KeyValues, Layer, Matrix, Rotary
+from engines.runner import MAX_ROWS
+
+# Rough costs of one number, in multiply-adds of a matrix product. They only decide how work is shared out.
+_CHEAP, _COSTLY = 4, 16
+_DEPENDS_ON_POSITION = 1 << 22
+
+
+class Recorder:
+    """Positions, routing and the addresses of state are read from `batch` and from buffers when the step runs."""
+
+    def __init__(
+        self, packed: Mapping[Matrix, Packed], batch: int, rows: int, context_length: int, cache_bytes: int, threads: int
+    ) -> None:
+        self.program, self.layout = Program(), StateLayout()
+        self._packed, self._batch, self._rows = packed, batch, rows
+        self._context_length, self._cache_bytes, self._threads = context_length, cache_bytes, threads
+        self._turns: dict[Rotary, Value] = {}
+        self._scratch: dict[int, Value] = {}
+
+    def lookup(self, table: Matrix, by: str) -> Value:
+        out, packed = self.program.value(table.inputs, self._rows), self._packed[table]
+        key, item_bytes = records.TOKEN if by == "token" else records.POSITION, matrices.ITEM_BYTES[packed.precision]
+        self.program.emit(matrices.lookup, out.rows, out.width * _COSTLY, out, self._batch, key, packed.data, item_bytes)
+        return out
+
+    def linear(self, x: Value, matrix: Matrix) -> Value:
+        _expect_width(x, matrix.inputs)
+        packed = self._packed[matrix]
+        if packed.precision == "int8":
+            kernel, source, detail = matrices.int8_product, self._quantized(x), groups(x.width)
+        else:
+            kernel, source, detail = matrices.float_product, x, matrices.ITEM_BYTES[packed.precision]
+        out, work = self.program.value(matrix.outputs, x.rows), matrix.outputs * matrix.inputs
+        self.program.emit(kernel, x.rows, work, out, source, packed.data, detail, items=panels(matrix))
+        return out
+
+    def split(self, x: Value, widths: Sequence[int]) -> Sequence[Value]:
+        _expect_width(x, sum(widths))
+        return [
+            replace(x, address=x.address + 4 * start, width=width, quantized=None)
+            for start, width in zip(accumulate(widths, initial=0), widths, strict=False)
+        ]
+
+    def add(self, x: Value, y: Value | Constant) -> Value:
+        return self._map(rowwise.combine, x, self._operand(y, x.width), False)
+
+    def multiply(self, x: Value, y: Value | Constant) -> Value:
+        return self._map(rowwise.combine, x, self._operand(y, x.width), True)
+
+    def activate(self, x: Value, kind: Activation) -> Value:
+        return self._map(rowwise.activate, x, rowwise.ACTIVATIONS.index(kind), cost=_COSTLY)
+
+    def clamp(self, x: Value, lowest: float, highest: float) -> Value:
+        return self._map(rowwise.clamp, x, float(lowest), float(highest))
+
+    def normalize(self, x: Value, weight: Constant, epsilon: float, centre: bool) -> Value:
+        size = len(weight.tensor)
+        _expect_width(x, round_up(x.width, size))
+        return self._map(rowwise.normalize, x, _array(weight), size, float(epsilon), centre)
+
+    def rotate(self, x: Value, rotary: Rotary) -> Value:
+        pairs = len(rotary.frequencies.tensor)
+        _expect_width(x, round_up(x.width, 2 * pairs))
+        if rotary not in self._turns:
+            out = self._turns[rotary] = self.program.value(2 * pairs * rotary.pieces, self._rows)
+            details = _array(rotary.frequencies), pairs, float(rotary.amplitude), rotary.pieces, rotary.block
+            self.program.emit(rowwise.turns, self._rows, out.width * _COSTLY**2, out, self._batch, *details)
+        return self._map(rowwise.rotate, x, self._turns[rotary], pairs, rotary.pieces)
+
+    def attend(self, queries: Value, keys: Value, values: Value, history: KeyValues) -> Value:
+        heads, head_dim, pieces = history.heads, history.head_dim, history.pieces
+        _expect_width(keys, heads * head_dim * pieces)
+        _expect_width(values, keys.width)
+        _expect_width(queries, round_up(queries.width, keys.width))
+        offset = self.layout.add_history(attention.cache_bytes(heads, head_dim, pieces, self._cache_bytes))
+        cache = offset, heads, head_dim, pieces, history.block, self._cache_bytes
+        self.program.emit(attention.remember, self._rows, 4 * keys.width * _COSTLY, keys, values, self._batch, cache)
+        scratch = self._thread_scratch(attention.scratch_floats(head_dim, self._context_length * pieces))
+        out = self.program.value(queries.width, self._rows)
+        arguments = out, queries, self._batch, cache, scratch
+        self.program.emit(attention.attend, self._rows, _DEPENDS_ON_POSITION, *arguments, per_row=heads)
+        return out
+
+    def mix_history(self, x: Value, history: History, taps: Constant, mixing: Constant, gain: Constant) -> Value:
+        heads, side, _ = mixing.tensor.shape
+        _expect_width(x, history.width)
+        _expect_shapes((taps, (side, x.width)), (gain, (x.width,)), (mixing, (heads, self._context_length, side)))
+        offset = self.layout.add_history(4 * records.PAGE * history.width)
+        self.program.emit(mixers.remember, self._rows, x.width * _CHEAP, x, self._batch, offset)
+        out = self.program.value(x.width, self._rows)
+        arguments = out, self._batch, offset, _array(taps), _array(mixing), _array(gain), heads, side
+        self.program.emit(mixers.mix_history, self._rows, _DEPENDS_ON_POSITION, *arguments)
+        return out
+
+    def convolve(self, x: Value, carry: Carry, taps: Constant) -> Value:
+        _expect_shapes((taps, (carry.rows + 1, x.width)))
+        return self._carried(mixers.convolve, x, carry, _CHEAP, (), (_array(taps), carry.rows))
+
+    def scan(self, x: Value, step: Value, write: Value, read: Value, carry: Carry, decay: Constant) -> Value:
+        _expect_shapes((decay, (carry.rows, x.width)))
+        for value, width in ((step, x.width), (write, carry.rows), (read, carry.rows)):
+            _expect_width(value, width)
+        return self._carried(mixers.scan, x, carry, _COSTLY, (step, write, read), (_array(decay),))
+
+    def mix_experts(self, x: Value, scores: Value, experts: Sequence[Layer], chosen: int) -> Value:
+        _expect_width(scores, len(experts))
+        if not 0 < chosen <= len(experts):
+            raise ValueError(f"Cannot choose {chosen} of {len(experts)} experts.")
+        counts, choices = np.zeros(len(experts), np.int64), np.zeros(chosen, np.int64)
+        rows, weights = np.zeros((len(experts), MAX_ROWS), np.int64), np.zeros((len(experts), MAX_ROWS), np.float32)
+        out, on_tie = self.program.value(x.width, x.rows), ctypes.cast(routing.settle_tie, ctypes.c_void_p).value or 0
+        lists = counts, rows, Value(address(weights), MAX_ROWS, MAX_ROWS)
+        self.program.emit(routing.route, x.rows, 0, out, scores, *lists, choices, chosen, on_tie, items=1)
+        for index, expert in enumerate(experts):
+            y = expert(self, self.gather(x, rows[index], address(counts[index:])))
+            _expect_width(y, x.width)
+            self.program.emit(routing.scatter_add, y.rows, y.width * _CHEAP, out, y, rows[index], weights[index])
+        return out
+
+    def gather(self, x: Value, sources: np.ndarray | int, rows: int) -> Value:
+        """The rows of `x` that `sources` will list; `rows` is the address of their count."""
+        out = self.program.value(x.width, rows)
+        self.program.emit(rowwise.gather, rows, x.width * _CHEAP, out, x, sources)
+        return out
+
+    def _map(self, kernel: Kernel, x: Value, *arguments: Argument, cost: int = _CHEAP) -> Value:
+        out = self.program.value(x.width, x.rows)
+        self.program.emit(kernel, x.rows, x.width * cost, out, x, *arguments)
+        return out
+
+    def _carried(
+        self, kernel: Kernel, x: Value, carry: Carry, cost: int, inputs: Sequence[Value], details: Sequence[Argument]
+    ) -> Value:
+        _expect_width(x, carry.width)
+        out, offset = self.program.value(x.width, self._rows), self.layout.add_carry(4 * carry.rows * carry.width)
+        work, strips = carry.rows * carry.width * cost, -(-x.width // mixers.STRIP)
+        self.program.emit(kernel, self._rows, work, out, x, *inputs, self._batch, offset, *details, items=strips)
+        return out
+
+    def _quantized(self, x: Value) -> Value:
+        if x.quantized is None:
+            count = groups(x.width)
+            x.quantized = self.program.value(count * (GROUP // 2 + 1), x.rows)
+            self.program.emit(matrices.quantize, x.rows, x.width * _CHEAP, x.quantized, x, count)
+        return x.quantized
+
+    def _operand(self, y: Value | Constant, width: int) -> Value:
+        if isinstance(y, Constant):
+            y = Value(address(self.program.keep(_array(y))), 0, y.tensor.numel())
+        _expect_width(y, width)
+        return y
+
+    def _thread_scratch(self, floats: int) -> Value:
+        """A row for each thread, shared by the layers that need this much."""
+        if (size := round_up(floats)) not in self._scratch:
+            array = self.program.keep(aligned(self._threads * size, np.float32))
+            self._scratch[size] = Value(address(array), size, size)
+        return self._scratch[size]
+
+
+def _array(constant: Constant) -> np.ndarray:
+    return constant.tensor.numpy()
+
+
+# Kernels check no bounds, so wrong wiring must be caught here.
+def _expect_width(x: Value, width: int) -> None:
+    if x.width != width:
+        raise ValueError(f"A layer that needs rows of width {width} was given rows of width {x.width}.")
+
+
+def _expect_shapes(*expected: tuple[Constant, tuple[int, ...]]) -> None:
+    for constant, shape in expected:
+        if constant.tensor.shape != shape:
+            raise ValueError(f"A layer that needs weights {list(shape)} was given {list(constant.tensor.shape)}.")
