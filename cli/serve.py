@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from cli.options import Option, UsageError, matching, one_of, read_options, size, switch, whole_number
 from engines import BACKENDS, PRECISIONS, LoadOptions, ModelPool
@@ -35,7 +35,9 @@ OPTIONS = (
         matching(r"[\w.:\[\]-]+", "a host name or an IP address"),
         "where to listen (default: 127.0.0.1; on a Space, 0.0.0.0)",
     ),
-    Option("--port", "PORT", whole_number(65535), "default: PORT, else the first free from 7860", False, "PORT"),
+    Option(
+        "--port", "PORT", whole_number(65535), "default: PORT, else the first free from 7860", fallback_variable="PORT"
+    ),
     Option("--share", None, switch, "open a public link through Gradio's relay"),
     Option(
         "--device",
@@ -74,8 +76,20 @@ def main(arguments: Sequence[str]) -> None:
         while True:
             time.sleep(3600)
     except KeyboardInterrupt:
+        _exit(page)
+
+
+def _exit(page: gr.Blocks) -> NoReturn:
+    """Skips Python's own shutdown: a load cannot be interrupted, and tearing down a thread inside torch aborts."""
+    from gradio.tunneling import CURRENT_TUNNELS
+
+    try:
+        for tunnel in CURRENT_TUNNELS:
+            tunnel.kill()
         page.close(verbose=False)
-        pool.close()
+        sys.stdout.flush()
+    finally:
+        os._exit(0)
 
 
 def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> Settings:

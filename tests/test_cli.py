@@ -37,18 +37,27 @@ EXPECTED = Settings(
     limits=Limits(message_characters=99),
 )
 
-# Stands in for the first load, and reports what it finds at that moment.
+# Stands in for the first load: reports what it finds at that moment, then keeps a thread busy inside torch.
 PROBE = """
-import os, sys, urllib.request
+import os, sys, threading, urllib.request
+from unittest.mock import Mock
 import cli, engines
 
 def lease(pool, model_id):
     page = urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[sys.argv.index('--port') + 1]}/").read().decode()
     heavy = sorted({"torch", "numba"} & sys.modules.keys())
     print(model_id, "<gradio-app" in page, heavy, os.environ["TERRARIUM_THREADS"], flush=True)
-    return open_lease(pool, model_id)
+    threading.Thread(target=load, daemon=True).start()
+    return Mock()
 
-open_lease, engines.ModelPool.lease = engines.ModelPool.lease, lease
+def load():
+    import torch
+    torch.set_num_threads(1)
+    print("loading", flush=True)
+    while True:
+        torch.rand(200, 200).exp()
+
+engines.ModelPool.lease = lease
 sys.exit(cli.main())
 """
 
@@ -131,6 +140,8 @@ def test_help_and_docs_list_every_option(capsys):
 def test_the_page_is_up_before_torch_and_a_signal_ends_it_during_the_load(ending):
     with running_app("--model", "smollm2-135m", "--threads", "1", command=("-c", PROBE)) as (process, url):
         assert process.stdout.readline() == "smollm2-135m True [] 1\n"
+        assert process.stdout.readline() == "loading\n"
         assert httpx.get(f"{url}config", timeout=60).is_success
+        # Python's own shutdown used to abort here, with "terminate called without an active exception".
         process.send_signal(ending)
         assert (process.wait(60), process.stdout.read()) == (0, "")
