@@ -1,7 +1,7 @@
 // One conversation: holds its record (see conversation.py) and shows the turns that turn_view.py renders.
 
 const RECORD_VERSION = 1;
-const FOLLOW_MARGIN = 40; // pixels from the end within which the view follows new text
+const FOLLOW_MARGIN = 40; // scrolling down to within this many pixels of the end makes the view follow new text
 
 class Transcript {
   /** `actions` may have `retry(index)`, `undo(index)` and `edit(index, text)`. */
@@ -15,12 +15,11 @@ class Transcript {
     root.ariaLabel = "Conversation";
     root.addEventListener("click", (event) => this.#click(event));
 
-    let lastTop = 0;
-    root.addEventListener("scroll", () => {
-      if (root.scrollHeight - root.scrollTop - root.clientHeight < FOLLOW_MARGIN) this.following = true;
-      else if (root.scrollTop < lastTop) this.following = false;
-      lastTop = root.scrollTop;
-    });
+    this.lastTop = 0;
+    root.addEventListener("scroll", () => this.#noticeScrolling());
+    // A wheel scrolls a frame or two after its event, and an update in between would undo that.
+    const leaveEnd = ({ deltaY }) => (this.following &&= deltaY >= 0 || root.scrollTop === 0);
+    root.addEventListener("wheel", leaveEnd, { passive: true });
     new ResizeObserver(() => this.#follow()).observe(root);
   }
 
@@ -50,6 +49,7 @@ class Transcript {
   }
 
   updateLast(shown) {
+    this.#noticeScrolling(); // the scroll event may not have come yet
     this.turns.at(-1).update(shown);
     this.#follow();
   }
@@ -63,7 +63,17 @@ class Transcript {
   }
 
   #follow() {
-    if (this.following) this.root.scrollTop = this.root.scrollHeight;
+    if (!this.following) return;
+    this.root.scrollTop = this.root.scrollHeight;
+    this.lastTop = this.root.scrollTop;
+  }
+
+  #noticeScrolling() {
+    const { scrollTop, scrollHeight, clientHeight } = this.root;
+    const below = scrollHeight - scrollTop - clientHeight;
+    if (scrollTop < this.lastTop && below > 1) this.following = false;
+    else if (scrollTop > this.lastTop && below < FOLLOW_MARGIN) this.following = true;
+    this.lastTop = scrollTop;
   }
 
   #click({ target }) {
