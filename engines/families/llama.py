@@ -12,7 +12,6 @@ from engines.layers import (
     KeyValues,
     Layer,
     Linear,
-    Matrix,
     Network,
     Projections,
     Residual,
@@ -42,8 +41,8 @@ def build(files: ModelFiles) -> Blueprint:
     attention_bias, mlp_bias = config.flag("attention_bias"), config.flag("mlp_bias")
 
     weights = files.weights
-    weights.require(heads % kv_heads == 0, f"{kv_heads} key heads do not divide {heads} query heads")
-    weights.require(head_dim % 2 == 0, f"a head of width {head_dim} cannot be rotated in pairs")
+    weights.divide(heads, kv_heads, "the query heads for each key head")
+    weights.divide(head_dim, 2, "the rotary pairs in a head")
     weights.rename(lambda key: key.removeprefix("model."))
     weights.ignore(r".*rotary_emb\.inv_freq")
 
@@ -72,10 +71,7 @@ def build(files: ModelFiles) -> Blueprint:
         feed_forward = GatedFeedForward(gate_and_up, output("mlp.down_proj", inner, mlp_bias), activation)
         return [Residual(norm("input_layernorm"), [attention]), Residual(norm("post_attention_layernorm"), [feed_forward])]
 
-    if config.flag("tie_word_embeddings"):
-        embedding = head = Matrix(weights.take_tied(["embed_tokens.weight", "lm_head.weight"], vocab, width))
-    else:
-        embedding, head = (Matrix(weights.take(f"{name}.weight", vocab, width)) for name in ("embed_tokens", "lm_head"))
+    embedding, head = layout.read_tables(weights, "embed_tokens", config.flag("tie_word_embeddings"), vocab, width)
     body = [layer for index in range(depth) for layer in block(index)]
     network = Network(embedding, body, [rms_norm(weights.take("norm.weight", width), epsilon), Linear(head)])
     return layout.blueprint(files, _LAYOUTS[kind], network, context)

@@ -8,7 +8,8 @@ from engines.errors import CheckpointError, RequestError, UnsupportedError
 from engines.files.config import Config
 from engines.files.model_files import ModelFiles
 from engines.files.text import read_text
-from engines.layers import Activation, Constant, Network, Rotary
+from engines.files.weights import Weights
+from engines.layers import Activation, Constant, Matrix, Network, Rotary
 from engines.layers.positions import frequencies, llama3_frequencies, yarn_amplitude, yarn_frequencies
 from engines.settings import Sampling
 from engines.text.chat_formats import Template
@@ -50,6 +51,15 @@ def read_activation(config: Config, key: str, default: str) -> Activation:
     if (name := str(config.get(key, default))) not in _ACTIVATIONS:
         raise unsupported(config, key)
     return _ACTIVATIONS[name]
+
+
+def read_tables(weights: Weights, embedding: str, tied: bool, vocab: int, width: int) -> tuple[Matrix, Matrix]:
+    """The embedding and the head."""
+    keys = f"{embedding}.weight", "lm_head.weight"
+    if tied:
+        table = Matrix(weights.take_tied(keys, vocab, width))
+        return table, table
+    return Matrix(weights.take(keys[0], vocab, width)), Matrix(weights.take(keys[1], vocab, width))
 
 
 def read_rotary(config: Config, head_dim: int, context: int) -> Rotary:

@@ -32,6 +32,11 @@ class Weights:
             raise self.refusal([*self._misfits, f"{key} is {list(shape)}, but should have {rank} dimensions"])
         return shape
 
+    def integer(self, key: str) -> int:
+        """A dimension that is stored as a tensor of one element."""
+        self.require(self.tensors[key].numel() == 1, f"{self.describe(key)} should be a single number")
+        return int(self.tensors[key].item())
+
     def count(self, pattern: str) -> int:
         """How many numbered things there are, where the pattern's group matches the number at the start of a key."""
         numbers = [int(match[1]) for key in self.tensors if (match := re.match(pattern, key))]
@@ -85,6 +90,11 @@ class Weights:
     def require(self, condition: object, complaint: str) -> None:
         if not condition:
             raise self.refusal([complaint])
+
+    def divide(self, total: int, part: int, what: str) -> int:
+        """An exact quotient, such as the number of heads."""
+        self.require(part > 0 and total % part == 0, f"{what} would be {total} ÷ {part}, which is not a whole number")
+        return total // part
 
     def describe(self, key: str) -> str:
         return f"{key} {list(self.tensors[key].shape)}"

@@ -16,7 +16,7 @@ class SentencePieceTokenizer(Tokenizer):
         special = {inner.id_to_piece(token): token for token in range(size) if inner.is_control(token)}
         super().__init__(name, size, special, inner.unk_id())
         self._start = [inner.bos_id()] if add_start and inner.bos_id() >= 0 else []
-        self.end_id: int | None = inner.eos_id() if inner.eos_id() >= 0 else None
+        self.end_id = inner.eos_id() if inner.eos_id() >= 0 else None
 
     def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]:
         ids = list(self._start) if add_start else []

@@ -12,6 +12,8 @@ Parts = Sequence[str | int]
 class Tokenizer(ABC):
     """Decoding joins each token's bytes, so a reply reads the same whether it is decoded whole or as it comes."""
 
+    end_id: int | None = None  # where the tokenizer's own file names an end token
+
     def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
         self.name = name  # where it came from, for messages
         self.size = size
