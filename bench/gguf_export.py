@@ -52,5 +52,10 @@ def _write_float32(model: str, path: Path) -> None:
         if stem.endswith(("q_proj", "k_proj")):  # llama.cpp rotates neighbours, not halves
             tensor = tensor.unflatten(0, (-1, 2, head_dim // 2)).transpose(1, 2).flatten(0, 2)
         writer.add_tensor(f"{names.get_name(stem)}.weight", tensor.float().numpy())
-    for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
+    for write in (
+        writer.write_header_to_file,
+        writer.write_kv_data_to_file,
+        writer.write_tensors_to_file,
+        writer.close,
+    ):
         write()

@@ -11,7 +11,9 @@ from engines.machine import compute_threads
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return f"{name[1] if name else platform.processor()}, {compute_threads()} threads, Python {platform.python_version()}"
+    return (
+        f"{name[1] if name else platform.processor()}, {compute_threads()} threads, Python {platform.python_version()}"
+    )
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -36,7 +36,8 @@ class Isolated:
     """A contender in a process of its own, so that no thread pool or runtime is shared."""
 
     def __init__(self, kind: type, *arguments: Any) -> None:
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start, (kind, *arguments))
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._process.submit(_start, kind, *arguments).result()
         self.call("rate", Workload(1, 16, 4))
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -87,7 +88,9 @@ def main() -> None:
         rows.append([name, *(f"{figure:.0f}" for figure in figures), *ratios])
     peers = ["llama.cpp Q8_0", "the same, flash attention", "transformers float32"]
     print_table(["tokens a second", "Terrarium", *peers, "÷ better llama.cpp", "÷ transformers"], rows)
-    print(f"\nMemory reads at {median(bandwidths) / 1e9:.1f} GB/s, which allows one stream {limit:.0f} tokens a second.")
+    print(
+        f"\nMemory reads at {median(bandwidths) / 1e9:.1f} GB/s, which allows one stream {limit:.0f} tokens a second."
+    )
 
 
 if __name__ == "__main__":

@@ -14,14 +14,27 @@ from engines.errors import (
 )
 from engines.loading import BACKENDS, PRECISIONS, LoadOptions, load
 from engines.machine import format_bytes
-from engines.pool import Lease, ModelPool
-from engines.protocol import Delta, Engine, Fit, Message, ModelInfo, Progress, Prompt, Timings, TokenLogprob, Usage
+from engines.pool import Lease, ModelPool, ModelStatus
+from engines.protocol import (
+    Activity,
+    Delta,
+    Engine,
+    Fit,
+    Message,
+    ModelInfo,
+    Progress,
+    Prompt,
+    Timings,
+    TokenLogprob,
+    Usage,
+)
 from engines.settings import BASE_DEFAULTS, Sampling
 
 __all__ = [
     "BACKENDS",
     "BASE_DEFAULTS",
     "PRECISIONS",
+    "Activity",
     "Catalog",
     "CatalogEntry",
     "CheckpointError",
@@ -37,6 +50,7 @@ __all__ = [
     "Message",
     "ModelInfo",
     "ModelPool",
+    "ModelStatus",
     "NotEnoughMemoryError",
     "Progress",
     "Prompt",

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from engines.errors import RequestError, SourceError
-from engines.settings import Sampling
 from engines.files.text import read_text
+from engines.settings import Sampling
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("catalog.toml")
@@ -27,6 +27,7 @@ class CatalogEntry:
     tokenizer: str | None = None  # a repository or folder to look in when the source has no tokenizer
     reasoning_markers: tuple[str, str] | None = None
     sampling: Sampling = field(default_factory=Sampling)
+    aliases: tuple[str, ...] = ()  # other ids that it answers to
 
 
 class Catalog:
@@ -36,6 +37,7 @@ class Catalog:
         self._entries: dict[str, CatalogEntry] = {}
         for entry in entries:
             self._entries.setdefault(entry.id, entry)
+        self._by_name = {alias: entry for entry in reversed(list(self)) for alias in entry.aliases} | self._entries
 
     @classmethod
     def read(cls, path: str | Path | None = None) -> "Catalog":
@@ -62,13 +64,13 @@ class Catalog:
         return len(self._entries)
 
     def __contains__(self, model_id: object) -> bool:
-        return model_id in self._entries
+        return model_id in self._by_name
 
     def __getitem__(self, model_id: str) -> CatalogEntry:
-        """Look up an id. It is never taken as a path or a repository, so it may come from a visitor."""
-        if model_id not in self._entries:
+        """Look up an id or an alias. It is never taken as a path or a repository, so it may come from a visitor."""
+        if model_id not in self:
             raise SourceError(f"There is no model {model_id!r}. Choose one of: {', '.join(self._entries)}.")
-        return self._entries[model_id]
+        return self._by_name[model_id]
 
     @property
     def default(self) -> CatalogEntry:
@@ -76,8 +78,8 @@ class Catalog:
 
     def resolve(self, source: str | Path) -> CatalogEntry:
         """The entry for a host's source: an id, a folder, a file, owner/repo or owner/repo:file."""
-        if isinstance(source, str) and source in self._entries:
-            return self._entries[source]
+        if isinstance(source, str) and source in self:
+            return self[source]
         text, path = str(source), Path(source).expanduser()
         if text and path.exists():
             path = path.resolve() if path.is_dir() else path.absolute()  # a cached hub file is a link to a hash
@@ -88,7 +90,7 @@ class Catalog:
             for entry in self:
                 if entry.source.partition(":")[0].lower() == match["repo"].lower():
                     same = not match["file"] or entry.source == source
-                    return entry if same else replace(entry, id=source, name=match["file"], source=source)
+                    return entry if same else replace(entry, id=source, name=match["file"], source=source, aliases=())
             return CatalogEntry(source, source.partition("/")[2], source)
         raise SourceError(
             f"{text!r} is not a folder, a file, a hub repository (owner/name) or a catalog id. "
@@ -112,7 +114,7 @@ def _entry(model_id: str, table: Any, path: Path) -> CatalogEntry:
     where = f"[models.{model_id}] in {path}"
     if not isinstance(table, dict) or "source" not in table:
         raise SourceError(f'{where} needs a `source`. Quote an id that contains a dot: [models."a.b"].')
-    if unknown := table.keys() - {*_TEXT_KEYS, "reasoning_markers", "sampling"}:
+    if unknown := table.keys() - {*_TEXT_KEYS, "reasoning_markers", "sampling", "aliases"}:
         raise SourceError(f"{where} has unknown keys: {sorted(unknown)}.")
     text = {key: table[key] for key in _TEXT_KEYS if key in table}
     if wrong := [key for key, value in text.items() if not isinstance(value, str)]:
@@ -130,4 +132,7 @@ def _entry(model_id: str, table: Any, path: Path) -> CatalogEntry:
         sampling = Sampling(**table.get("sampling", {}))
     except (TypeError, RequestError) as error:
         raise SourceError(f"{where} has a bad `sampling` table: {error}") from error
-    return CatalogEntry(model_id, **{"name": model_id, **text}, reasoning_markers=markers, sampling=sampling)
+    if not isinstance(aliases := table.get("aliases", []), list) or not all(isinstance(name, str) for name in aliases):
+        raise SourceError(f"{where}: `aliases` must be a list of strings.")
+    text.setdefault("name", model_id)
+    return CatalogEntry(model_id, **text, reasoning_markers=markers, sampling=sampling, aliases=tuple(aliases))

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import Literal, Protocol, Self
 
 from engines.catalog import Catalog, CatalogEntry
 from engines.errors import EngineError, LoadError, NotEnoughMemoryError
 from engines.loading import LoadOptions, load_entry
 from engines.machine import format_bytes, total_memory
-from engines.protocol import Engine, ModelInfo, Progress
+from engines.protocol import Activity, Engine, ModelInfo, Progress
 
 log = logging.getLogger(__name__)
 DEFAULT_BUDGET_SHARE = 0.6
@@ -27,6 +27,13 @@ class Loader(Protocol):
         reserve: Callable[[int], None],
     ) -> Engine:
         """Load a model, calling `reserve` with the bytes it needs before taking them."""
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    state: Literal["unloaded", "loading", "loaded"]
+    reserved_bytes: int = 0  # its share of the memory budget: weights and prefix cache
+    activity: Activity | None = None  # if loaded
 
 
 @dataclass
@@ -103,6 +110,13 @@ class ModelPool:
     def info(self, model_id: str) -> ModelInfo | None:
         """A model's description, if it has been loaded at any time."""
         return self._seen.get(model_id)
+
+    def status(self, model_id: str) -> ModelStatus:
+        with self._lock:
+            resident = self._residents.get(self.catalog[model_id].id)
+            if resident is None or not resident.engine.done():
+                return ModelStatus("loading", resident.reserved) if resident else ModelStatus("unloaded")
+        return ModelStatus("loaded", resident.reserved, resident.engine.result().activity())
 
     def loaded(self) -> list[str]:
         with self._lock:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 Message = Mapping[str, str]  # {"role": "system" | "user" | "assistant", "content": text}
 Prompt = str | Sequence[int] | Sequence[Message]
 FinishReason = Literal["stop", "length"]
-Capability = Literal["tokenizer", "logits", "logprobs", "prefix_reuse"]
+Capability = Literal["tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema"]
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Delta:
     usage: Usage | None = None  # on the last delta
     timings: Timings | None = None  # on the last delta
     logprobs: tuple[TokenLogprob, ...] = ()  # one per id, if Sampling.logprobs was set
+    # On the first delta, if Sampling.prompt_logprobs was set: one for each prompt token after the first.
+    prompt_logprobs: tuple[TokenLogprob, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,16 @@ class ModelInfo:
     memory_bytes: int  # of the weights as they are held
     capabilities: tuple[Capability, ...]
     notes: tuple[str, ...] = ()  # what a visitor should know: a model's quirks, a fallback that was taken
+    start_token_id: int | None = None  # what comes before a text in training, if that is known
+    end_token_id: int | None = None
+    chat_template: str | None = None
+
+
+@dataclass(frozen=True)
+class Activity:
+    running: int  # sequences in the batch
+    waiting: int  # sequences that wait for a place in it
+    cache_bytes: int  # state kept for prefix reuse
 
 
 @dataclass(frozen=True)
@@ -104,11 +116,19 @@ class Engine(Protocol):
     @property
     def info(self) -> ModelInfo: ...
 
-    def encode(self, text: str) -> list[int]:
-        """The ids of a raw prompt: special tokens are parsed, and a start token is added if the model has one."""
+    def activity(self) -> Activity: ...
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """The text of ids, without control tokens."""
+    def encode(self, text: str, *, parse_special: bool = True, add_start: bool = True) -> list[int]:
+        """The ids of a raw prompt: special tokens are parsed, and a start token is added if the tokenizer adds one."""
+
+    def decode(self, ids: Sequence[int], *, keep_special: bool = False) -> str:
+        """The text of ids. Control tokens are left out, but reasoning markers and the unknown token are not."""
+
+    def token_bytes(self, token_id: int, *, first: bool = False) -> bytes:
+        """A token's share of a text, which may be part of a character; a special token gives its spelling.
+
+        Some tokenizers put a space before a text, and drop it again from the `first` token.
+        """
 
     def prompt_ids(self, prompt: Prompt, *, chat_format: str | None = None) -> list[int]:
         """The ids that `stream` would feed the model."""
@@ -138,6 +158,11 @@ class Engine(Protocol):
 
     def score(self, prompt: Prompt) -> list[float]:
         """The log-probability of every token after the first, given those before it."""
+
+    def ascore(
+        self, prompt: Prompt, *, start: int = 1, alternatives: int = 0
+    ) -> AsyncGenerator[list[TokenLogprob], None]:
+        """As `score`, for the tokens from index `start` on, yielded a chunk at a time."""
 
     def close(self) -> None:
         """Fail the requests in flight and free the model."""

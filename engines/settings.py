@@ -23,6 +23,7 @@ _RANGES: dict[str, tuple[type, float, float]] = {
     "seed": (Integral, -(2**63), 2**64 - 1),
     "max_tokens": (Integral, 1, math.inf),
     "logprobs": (Integral, 0, 100),
+    "prompt_logprobs": (Integral, 0, 100),
 }
 
 
@@ -42,6 +43,8 @@ class Sampling:
     stop: str | Sequence[str] | None = None  # stored as a tuple
     max_tokens: int | None = None
     logprobs: int | None = None  # report each token's log-probability, with this many alternatives
+    prompt_logprobs: int | None = None  # the same for the prompt's tokens
+    json_schema: Mapping[str, Any] | None = None  # the reply is JSON that follows it; {"type": "object"} is any object
 
     def __post_init__(self) -> None:
         for name, (kind, lowest, highest) in _RANGES.items():
@@ -51,6 +54,8 @@ class Sampling:
             object.__setattr__(self, "stop", _stop_strings(self.stop))
         if self.logit_bias is not None:
             object.__setattr__(self, "logit_bias", _biases(self.logit_bias))
+        if self.json_schema is not None and not isinstance(self.json_schema, Mapping):
+            raise RequestError("json_schema must be a JSON object.")
 
     def over(self, defaults: "Sampling") -> "Sampling":
         """These settings, with the fields left out taken from `defaults`."""

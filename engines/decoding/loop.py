@@ -11,6 +11,8 @@ log = logging.getLogger(__name__)
 
 
 class ComputeLoop:
+    _thread: threading.Thread | None
+
     def __init__(self) -> None:
         self._reset()
         atexit.register(self._stop)
@@ -30,7 +32,7 @@ class ComputeLoop:
     def _reset(self) -> None:
         self._changed = threading.Condition()
         self._active: list[Scheduler] = []
-        self._thread: threading.Thread | None = None
+        self._thread = None
         self._stopping = False
 
     def _serve(self) -> None:

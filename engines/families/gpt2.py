@@ -11,13 +11,14 @@ from engines.layers import (
     FeedForward,
     KeyValues,
     Layer,
-    Linear,
     Matrix,
     Network,
+    Norm,
     Projections,
     Residual,
     layer_norm,
     linear,
+    split_table,
 )
 
 _IMPLEMENTED = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
@@ -36,7 +37,7 @@ def build(files: ModelFiles) -> Blueprint:
     weights.rename(lambda key: key.removeprefix("transformer."))
     weights.ignore(r"h\.\d+\.attn\.(masked_)?bias")  # the causal mask
 
-    def norm(name: str) -> Layer:
+    def norm(name: str) -> Norm:
         return layer_norm(weights.take(f"{name}.weight", width), weights.take(f"{name}.bias", width), epsilon)
 
     def project(name: str, inputs: int, outputs: int) -> Layer:
@@ -50,6 +51,9 @@ def build(files: ModelFiles) -> Blueprint:
         body.append(Residual(norm(f"{block}.ln_1"), [Attention(projections, output, KeyValues(heads, head_dim))]))
         body.append(Residual(norm(f"{block}.ln_2"), [FeedForward(up, down, activation)]))
 
-    embedding, head = layout.read_tables(weights, "wte", config.flag("tie_word_embeddings", True), vocab, width)
-    blueprint = layout.blueprint(files, "GPT-2", Network(embedding, body, [norm("ln_f"), Linear(head)]), context)
+    tables = layout.read_tables(weights, "wte", config.flag("tie_word_embeddings", True), vocab, width)
+    final_norm = norm("ln_f")
+    head, loud_columns = split_table(tables[-1], loudness=final_norm.weight.tensor)
+    embedding, first = (head.quiet, [loud_columns]) if len(tables) == 1 else (Matrix(tables[0]), [])
+    blueprint = layout.blueprint(files, "GPT-2", Network(embedding, [*first, *body], [final_norm, head]), context)
     return replace(blueprint, empty_prompt_id=blueprint.tokenizer.token_id("<|endoftext|>"))

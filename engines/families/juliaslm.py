@@ -60,12 +60,17 @@ def build(files: ModelFiles) -> Blueprint:
     block = weights.divide(context, pieces, "the block length, which is the context length over the heads,")
     depth = weights.count(r"blocks\.(\d+)\.")
     for key, found in (("_hp_n_heads", pieces), ("_hp_n_layers", depth)):
-        weights.require(key not in weights or weights.integer(key) == found, f"{key} is not {found}, as the tensors say")
+        weights.require(
+            key not in weights or weights.integer(key) == found, f"{key} is not {found}, as the tensors say"
+        )
     positions = rotary(head_dim, 10_000, pieces=pieces, block=block)
 
     body: list[Layer] = []
     for at in (f"blocks.{index}" for index in range(depth)):
-        projections, history = project_all([f"{at}.attn.w{n}" for n in "qkv"], span), KeyValues(1, head_dim, pieces, block)
+        projections, history = (
+            project_all([f"{at}.attn.w{n}" for n in "qkv"], span),
+            KeyValues(1, head_dim, pieces, block),
+        )
         attention = Attention(projections, project(f"{at}.attn.wo", width, span), history, positions)
         gate_and_up = project_all([f"{at}.ffn.w1", f"{at}.ffn.v"], inner)
         feed_forward = GatedFeedForward(gate_and_up, project(f"{at}.ffn.w2", width, inner))

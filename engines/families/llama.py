@@ -12,6 +12,7 @@ from engines.layers import (
     KeyValues,
     Layer,
     Linear,
+    Matrix,
     Network,
     Projections,
     Residual,
@@ -69,11 +70,15 @@ def build(files: ModelFiles) -> Blueprint:
         )
         gate_and_up = project({"mlp.gate_proj": inner, "mlp.up_proj": inner}, width, mlp_bias)
         feed_forward = GatedFeedForward(gate_and_up, output("mlp.down_proj", inner, mlp_bias), activation)
-        return [Residual(norm("input_layernorm"), [attention]), Residual(norm("post_attention_layernorm"), [feed_forward])]
+        return [
+            Residual(norm("input_layernorm"), [attention]),
+            Residual(norm("post_attention_layernorm"), [feed_forward]),
+        ]
 
-    embedding, head = layout.read_tables(weights, "embed_tokens", config.flag("tie_word_embeddings"), vocab, width)
+    tied = config.flag("tie_word_embeddings")
+    tables = [Matrix(table) for table in layout.read_tables(weights, "embed_tokens", tied, vocab, width)]
     body = [layer for index in range(depth) for layer in block(index)]
-    network = Network(embedding, body, [rms_norm(weights.take("norm.weight", width), epsilon), Linear(head)])
+    network = Network(tables[0], body, [rms_norm(weights.take("norm.weight", width), epsilon), Linear(tables[-1])])
     return layout.blueprint(files, _LAYOUTS[kind], network, context)
 
 

@@ -45,7 +45,9 @@ def build(files: ModelFiles) -> Blueprint:
     *_, context = weights.shape(f"blocks.0.{_MIXERS}.long_conv.kernel", 3)
     body, norm = _body(weights, width, context), rms_norm(weights.take("ln_f.weight", width), _EPSILON)
     outer = {key: tuple(tensor.shape) for key, tensor in weights.tensors.items() if not _BODY_KEY.search(key)}
-    own = [key for key, shape in outer.items() if key.endswith(("tok_emb.weight", "head.weight")) and shape[1:] == (width,)]
+    own = [
+        key for key, shape in outer.items() if key.endswith(("tok_emb.weight", "head.weight")) and shape[1:] == (width,)
+    ]
 
     if fused := len(own) < len(outer):
         weights.ignore("|".join(map(re.escape, own)))
@@ -76,7 +78,9 @@ def _body(weights: Weights, width: int, context: int) -> list[Layer]:
     """The gates and skip scales do not depend on the input, so they are multiplied into the weights."""
     weights.ignore(r"rope\.(cos|sin)_cache|.+\.monarch_causal_mask")
     head_dim = 2 * weights.shape("rope.cos_cache", 2)[1] if "rope.cos_cache" in weights else 64
-    (span, _), (inner, _) = (weights.shape(f"blocks.0.{key}.weight", 2) for key in (f"{_MIXERS}.attention.wq", "ffn.w1"))
+    (span, _), (inner, _) = (
+        weights.shape(f"blocks.0.{key}.weight", 2) for key in (f"{_MIXERS}.attention.wq", "ffn.w1")
+    )
     *_, short = weights.shape(f"blocks.0.{_MIXERS}.causal_conv.weight", 3)
     heads, positions = weights.divide(span, head_dim, "the number of heads"), rotary(head_dim, 10_000)
     side, monarchs = math.isqrt(context), weights.count(rf"blocks\.0\.{_MIXERS}\.monarch\.(\d+)\.")

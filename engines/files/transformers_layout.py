@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from torch import Tensor
+
 from engines.blueprint import Blueprint
 from engines.errors import CheckpointError, RequestError, UnsupportedError
 from engines.files.config import Config
 from engines.files.model_files import ModelFiles
 from engines.files.text import read_text
 from engines.files.weights import Weights
-from engines.layers import Activation, Constant, Matrix, Network, Rotary
+from engines.layers import Activation, Constant, Network, Rotary
 from engines.layers.positions import frequencies, llama3_frequencies, yarn_amplitude, yarn_frequencies
 from engines.settings import Sampling
 from engines.text.chat_formats import Template
@@ -53,13 +55,10 @@ def read_activation(config: Config, key: str, default: str) -> Activation:
     return _ACTIVATIONS[name]
 
 
-def read_tables(weights: Weights, embedding: str, tied: bool, vocab: int, width: int) -> tuple[Matrix, Matrix]:
-    """The embedding and the head."""
+def read_tables(weights: Weights, embedding: str, tied: bool, vocab: int, width: int) -> list[Tensor]:
+    """The embedding, and then the head unless they are tied."""
     keys = f"{embedding}.weight", "lm_head.weight"
-    if tied:
-        table = Matrix(weights.take_tied(keys, vocab, width))
-        return table, table
-    return Matrix(weights.take(keys[0], vocab, width)), Matrix(weights.take(keys[1], vocab, width))
+    return [weights.take_tied(keys, vocab, width)] if tied else [weights.take(key, vocab, width) for key in keys]
 
 
 def read_rotary(config: Config, head_dim: int, context: int) -> Rotary:

@@ -62,7 +62,9 @@ class Template:
         try:
             self._template = _sandbox().from_string(source)
         except jinja2.TemplateSyntaxError as error:
-            raise CheckpointError(f"The chat template in {name} has an error on line {error.lineno}: {error}") from error
+            raise CheckpointError(
+                f"The chat template in {name} has an error on line {error.lineno}: {error}"
+            ) from error
 
     def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
         # Special tokens in a message cross the template disguised, and are plain text on the other side.

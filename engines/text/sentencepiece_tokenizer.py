@@ -1,6 +1,5 @@
 """Tokenizers run by SentencePiece."""
 
-from itertools import groupby
 from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
@@ -20,8 +19,8 @@ class SentencePieceTokenizer(Tokenizer):
 
     def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]:
         ids = list(self._start) if add_start else []
-        for is_text, run in groupby(parts, key=lambda part: isinstance(part, str)):
-            ids += self._inner.encode("".join(map(str, run))) if is_text else map(int, run)
+        for part in parts:
+            ids += self._inner.encode(part) if isinstance(part, str) else [part]
         return ids
 
     def token_id(self, text: str) -> int | None:

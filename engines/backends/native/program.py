@@ -57,7 +57,9 @@ class Program:
         self._kept.append(array)
         return array
 
-    def emit(self, kernel: Kernel, rows: int, work: int, *arguments: Argument, items: int = 0, per_row: int = 1) -> None:
+    def emit(
+        self, kernel: Kernel, rows: int, work: int, *arguments: Argument, items: int = 0, per_row: int = 1
+    ) -> None:
         """Add a call. It has `items` items if given, else `per_row` for each row; `work` is a row's cost."""
         if len(arguments) != kernel.arity - 1:
             raise TypeError(f"The kernel takes {kernel.arity - 1} arguments, not {len(arguments)}.")

@@ -26,7 +26,13 @@ class Recorder:
     """Positions, routing and the addresses of state are read from `batch` and from buffers when the step runs."""
 
     def __init__(
-        self, packed: Mapping[Matrix, Packed], batch: int, rows: int, context_length: int, cache_bytes: int, threads: int
+        self,
+        packed: Mapping[Matrix, Packed],
+        batch: int,
+        rows: int,
+        context_length: int,
+        cache_bytes: int,
+        threads: int,
     ) -> None:
         self.program, self.layout = Program(), StateLayout()
         self._packed, self._batch, self._rows = packed, batch, rows
@@ -37,7 +43,9 @@ class Recorder:
     def lookup(self, table: Matrix, by: str) -> Value:
         out, packed = self.program.value(table.inputs, self._rows), self._packed[table]
         key, item_bytes = records.TOKEN if by == "token" else records.POSITION, matrices.ITEM_BYTES[packed.precision]
-        self.program.emit(matrices.lookup, out.rows, out.width * _COSTLY, out, self._batch, key, packed.data, item_bytes)
+        self.program.emit(
+            matrices.lookup, out.rows, out.width * _COSTLY, out, self._batch, key, packed.data, item_bytes
+        )
         return out
 
     def linear(self, x: Value, matrix: Matrix) -> Value:

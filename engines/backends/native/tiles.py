@@ -149,7 +149,9 @@ def int8_tile(typing: Any, out: Any, out_stride: Any, x: Any, x_stride: Any, row
                 for row, exact, total in zip(inputs, exact_sums, sums, strict=True):
                     scale = _splat(builder, _load(builder, row, builder.add(scales_start, group.index), F32))
                     value = builder.sitofp(builder.load(exact), _SUMS)
-                    builder.store(_multiply_add(builder, value, builder.fmul(scale, scales), builder.load(total)), total)
+                    builder.store(
+                        _multiply_add(builder, value, builder.fmul(scale, scales), builder.load(total)), total
+                    )
             for row, total in zip(_rows(builder, out, out_stride, count), sums, strict=True):
                 builder.store(builder.load(total), _at(builder, row, 0, _SUMS), align=4)
 

@@ -82,7 +82,9 @@ def remember(task: Task, keys: View, values: View, batch: Batch, cache: Cache) -
                 _put(address, (entry // PANEL * head_dim + index) * PANEL + entry % PANEL, key[index], item_bytes)
             address = _values_in(cache, page_of(batch, row, page), head)
             for index in range(head_dim):
-                _put(address, (index // PANEL * PAGE * pieces + entry) * PANEL + index % PANEL, value[index], item_bytes)
+                _put(
+                    address, (index // PANEL * PAGE * pieces + entry) * PANEL + index % PANEL, value[index], item_bytes
+                )
 
 
 @helper
@@ -110,7 +112,7 @@ def _locate(cache: Cache, batch: Batch, head: int, group: int, query: int) -> tu
 def _attend_tile(
     out: View, x: View, batch: Batch, cache: Cache, scratch: Floats, head: int, group: int, first: int, count: int
 ) -> None:
-    """A few queries of one sequence. An entry that one must not see gets weight 0, which leaves its sums as they are."""
+    """A few queries of one sequence. An entry that one must not see gets weight 0, which changes no sum."""
     head_dim, page_entries, item_bytes = cache[HEAD_DIM], PAGE * cache[PIECES], cache[ITEM_BYTES]
     row, _, start, _ = _locate(cache, batch, head, group, first)
     end = _locate(cache, batch, head, group, first + count - 1)[3]

@@ -88,7 +88,11 @@ def scan(
                 result[index] = 0
             for level in range(write[WIDTH]):
                 hidden = shift(floats(field(batch, row, CARRY) + offset), level * width)
-                rates, written, weight = shift(decay, level * width), row_of(write, row)[level], row_of(read, row)[level]
+                rates, written, weight = (
+                    shift(decay, level * width),
+                    row_of(write, row)[level],
+                    row_of(read, row)[level],
+                )
                 for index in columns:
                     kept = maths.exp(steps[index] * rates[index]) * hidden[index]
                     hidden[index] = value = kept + steps[index] * source[index] * written

@@ -37,7 +37,15 @@ def _choose(scores: Floats, experts: int, choices: Words, chosen: int, on_tie: i
 
 @Kernel
 def route(
-    task: Task, out: View, scores: View, counts: Words, rows: Words, weights: View, choices: Words, chosen: int, tie: int
+    task: Task,
+    out: View,
+    scores: View,
+    counts: Words,
+    rows: Words,
+    weights: View,
+    choices: Words,
+    chosen: int,
+    tie: int,
 ) -> None:
     """List each expert's rows and their weights, and clear `out`. It is one item."""
     experts, capacity = scores[WIDTH], weights[WIDTH]
