@@ -58,6 +58,7 @@ def _assemble(
     tokenizer, formats = blueprint.tokenizer, blueprint.chat_formats
     markers = entry.reasoning_markers or blueprint.reasoning_markers
     tokenizer.show(markers or ())
+    stop_ids = [token for token in blueprint.stop_ids if token is not None and 0 <= token < tokenizer.size]
     info = ModelInfo(
         id=entry.id,
         family=family,
@@ -73,12 +74,14 @@ def _assemble(
         precision=placement.precision,
         backend=placement.backend,
         memory_bytes=size,
-        capabilities=("tokenizer", "logits", "logprobs", "prefix_reuse"),
+        capabilities=("tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema"),
         notes=(*notes, *placement.notes),
+        start_token_id=blueprint.start_id,
+        end_token_id=next(iter(stop_ids), None),
+        chat_template=blueprint.template.source if blueprint.template else None,
     )
     width = blueprint.network.vocab_size
     prompter = Prompter(tokenizer, formats, blueprint.context_length, width, blueprint.empty_prompt_id)
-    stop_ids = {token for token in blueprint.stop_ids if token is not None}
     return LocalEngine(info, prompter, stop_ids, runner, prefix_budget=prefix_budget)
 
 

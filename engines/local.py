@@ -1,24 +1,21 @@
 """The engine for a model in this process: requests become jobs on the compute loop."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from functools import partial
-from queue import SimpleQueue
+from collections.abc import AsyncGenerator, Collection, Generator, Sequence
+from contextlib import closing
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from engines.decoding.jobs import Generation, Job, Reading
-from engines.decoding.loop import LOOP
-from engines.decoding.sampler import log_softmax
+from engines.decoding.jobs import Generation, Reading, Request
+from engines.decoding.relay import JobMaker, arelay, relay
+from engines.decoding.sampler import describe_tokens
 from engines.decoding.scheduler import PREFIX_BUDGET, Scheduler
-from engines.errors import EngineError, RequestError
-from engines.protocol import Delta, Fit, Message, ModelInfo, Prompt
+from engines.errors import RequestError
+from engines.protocol import Activity, Delta, Fit, Message, ModelInfo, Prompt, TokenLogprob
 from engines.runner import Runner
 from engines.settings import Sampling
-from engines.text.prompts import EncodedPrompt, Prompter, checked_text
-
-_Request = tuple[EncodedPrompt, Sampling]
+from engines.text.prompts import Prompter, checked_text
 
 
 class LocalEngine:
@@ -37,11 +34,17 @@ class LocalEngine:
         self.scheduler = Scheduler(runner, prefix_budget=prefix_budget)
         self._prompter, self._stop_ids = prompter, frozenset(stop_ids)
 
-    def encode(self, text: str) -> list[int]:
-        return self._prompter.tokenizer.encode(checked_text(text))
+    def activity(self) -> Activity:
+        return Activity(len(self.scheduler.running), len(self.scheduler.waiting), self.scheduler.prefixes.nbytes)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._prompter.tokenizer.decode(self._prompter.checked_ids(ids))
+    def encode(self, text: str, *, parse_special: bool = True, add_start: bool = True) -> list[int]:
+        return self._prompter.tokenizer.encode(checked_text(text), parse_special=parse_special, add_start=add_start)
+
+    def decode(self, ids: Sequence[int], *, keep_special: bool = False) -> str:
+        return self._prompter.tokenizer.decode(self._prompter.checked_ids(ids), keep_special=keep_special)
+
+    def token_bytes(self, token_id: int, *, first: bool = False) -> bytes:
+        return self._prompter.tokenizer.token_bytes(*self._prompter.checked_ids([token_id]), first=first)
 
     def prompt_ids(self, prompt: Prompt, *, chat_format: str | None = None) -> list[int]:
         return self._prompter.encode(prompt, chat_format, reserve=1).ids
@@ -57,7 +60,7 @@ class LocalEngine:
     def astream(
         self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
     ) -> AsyncGenerator[Delta, None]:
-        return self._astream(self._request(prompt, sampling, chat_format))
+        return arelay(self.scheduler, [self.generation(prompt, sampling, chat_format)])
 
     def stream_many(
         self,
@@ -69,98 +72,58 @@ class LocalEngine:
         each = sampling if isinstance(sampling, Sequence) else [sampling] * len(prompts)
         if isinstance(prompts, str) or len(each) != len(prompts):
             raise RequestError("Give a list of prompts, with one Sampling for all of them or one for each.")
-        return self._stream([self._request(*pair, chat_format) for pair in zip(prompts, each, strict=True)])
+        return relay(self.scheduler, [self.generation(*pair, chat_format) for pair in zip(prompts, each, strict=True)])
 
-    def generation(
-        self, prompt: Prompt, sampling: Sampling | None, deliver: Callable[[Delta | EngineError], None]
-    ) -> Generation:
-        """A job for a caller that submits it to `scheduler` and steps that itself, with no thread."""
-        return self._job(self._request(prompt, sampling, None), deliver)
+    def generation(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None = None) -> JobMaker:
+        """Check a request. A caller without threads makes the job, submits it to `scheduler` and steps that."""
+        settings, guard = (sampling or Sampling()).over(self.info.defaults), None
+        if (token := max(settings.logit_bias or [0])) >= self.info.vocab_size:
+            raise RequestError(f"logit_bias names the id {token}, but this model's end at {self.info.vocab_size - 1}.")
+        encoded = self._prompter.encode(prompt, chat_format, reserve=1)
+        if settings.json_schema is not None:
+            from engines.decoding.schema import SchemaGuard
+
+            guard = SchemaGuard(settings.json_schema, self._schema_vocabulary, self._stop_ids)
+        model = self._prompter.tokenizer, self._stop_ids, self.info.context_length, self.scheduler.runner.rank
+        return partial(Generation, Request(encoded, settings, guard), *model)
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         ids = self._prompter.encode(ids, None, reserve=0).ids
         result = np.empty((len(ids), self._prompter.vocab_size), np.float32)
-
-        def consume(start: int, logits: np.ndarray) -> None:
-            result[start : start + len(logits)] = logits
-
-        self._read(ids, consume)
+        for _, (start, rows) in relay(self.scheduler, [partial(Reading, ids, 0, lambda at, rows: (at, rows.copy()))]):
+            result[start : start + len(rows)] = rows
         return result
 
     def score(self, prompt: Prompt) -> list[float]:
-        ids = self._prompter.encode(prompt, None, reserve=0).ids
-        scores: list[float] = []
+        return [token.logprob for _, chunk in relay(self.scheduler, self._scoring(prompt, 1, 0)) for token in chunk]
 
-        def consume(start: int, logits: np.ndarray) -> None:
-            scores.extend(float(log_softmax(row)[ids[start + index + 1]]) for index, row in enumerate(logits))
-
-        if len(ids) > 1:
-            self._read(ids[:-1], consume)
-        return scores
+    def ascore(
+        self, prompt: Prompt, *, start: int = 1, alternatives: int = 0
+    ) -> AsyncGenerator[list[TokenLogprob], None]:
+        return arelay(self.scheduler, self._scoring(prompt, start, alternatives))
 
     def close(self) -> None:
         self.scheduler.close()
 
-    def _request(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None) -> _Request:
-        settings = (sampling or Sampling()).over(self.info.defaults)
-        if (token := max(settings.logit_bias or [0])) >= self.info.vocab_size:
-            raise RequestError(f"logit_bias names the id {token}, but this model's end at {self.info.vocab_size - 1}.")
-        return self._prompter.encode(prompt, chat_format, reserve=1), settings
+    def _scoring(self, prompt: Prompt, start: int, alternatives: int) -> list[JobMaker]:
+        """One job, or none if there is nothing to score."""
+        ids = self._prompter.encode(prompt, None, reserve=0).ids
+        if start < 1 or alternatives < 0:
+            raise RequestError("Scoring starts at index 1 or later, with 0 or more alternatives.")
+        describe = partial(
+            describe_tokens, alternatives=alternatives, vocab_size=self.info.vocab_size, rank=self.scheduler.runner.rank
+        )
 
-    def _job(self, request: _Request, deliver: Callable[[Delta | EngineError], None]) -> Generation:
-        tokenizer, rank = self._prompter.tokenizer, self.scheduler.runner.rank
-        return Generation(*request, tokenizer, self._stop_ids, self.info.context_length, rank, deliver)
+        def digest(at: int, rows: np.ndarray) -> list[TokenLogprob]:
+            return describe(rows, ids[at + 1 : at + 1 + len(rows)])
 
-    @contextmanager
-    def _running(self, *jobs: Job) -> Iterator[None]:
-        try:
-            self.scheduler.submit(*jobs)
-            LOOP.wake(self.scheduler)
-            yield
-        finally:
-            for job in jobs:
-                job.cancelled = True
+        return [partial(Reading, ids[:-1], start - 1, digest)] if start < len(ids) else []
 
-    def _stream(self, requests: list[_Request]) -> Generator[tuple[int, Delta], None, None]:
-        arrivals: SimpleQueue[tuple[int, Delta | EngineError]] = SimpleQueue()
+    @cached_property
+    def _schema_vocabulary(self) -> Any:
+        from engines.decoding.schema import schema_vocabulary
 
-        def deliver(index: int, item: Delta | EngineError) -> None:
-            arrivals.put((index, item))
-
-        unfinished = len(requests)
-        with self._running(*(self._job(request, partial(deliver, index)) for index, request in enumerate(requests))):
-            while unfinished:
-                index, item = arrivals.get()
-                if isinstance(item, EngineError):
-                    raise item
-                unfinished -= item.finish_reason is not None
-                yield index, item
-
-    async def _astream(self, request: _Request) -> AsyncGenerator[Delta, None]:
-        arrivals: asyncio.Queue[Delta | EngineError] = asyncio.Queue()
-        event_loop = asyncio.get_running_loop()
-
-        def deliver(item: Delta | EngineError) -> None:
-            try:
-                event_loop.call_soon_threadsafe(arrivals.put_nowait, item)
-            except RuntimeError:  # the event loop has closed, so nobody is reading
-                job.cancelled = True
-
-        job = self._job(request, deliver)
-        with self._running(job):
-            while True:
-                item = await arrivals.get()
-                if isinstance(item, EngineError):
-                    raise item
-                yield item
-                if item.finish_reason:
-                    return
-
-    def _read(self, ids: list[int], consume: Callable[[int, np.ndarray], None]) -> None:
-        outcome: SimpleQueue[EngineError | None] = SimpleQueue()
-        with self._running(Reading(ids, consume, outcome.put)):
-            if error := outcome.get():
-                raise error
+        return schema_vocabulary(self._prompter.tokenizer)
 
 
 def _without_index(stream: Generator[tuple[int, Delta], None, None]) -> Generator[Delta, None, None]:

@@ -1,12 +1,17 @@
 """The kinds of work that the scheduler runs: writing a reply, and reading a text for its logits."""
 
+from __future__ import annotations
+
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from engines.decoding.sampler import Rank, Sampler, describe_token, log_softmax
+from engines.decoding.sampler import Rank, Sampler, describe_tokens
 from engines.errors import EngineError
 from engines.protocol import Delta, FinishReason, Timings, TokenLogprob, Usage
 from engines.runner import State
@@ -15,16 +20,20 @@ from engines.text.prompts import EncodedPrompt
 from engines.text.stream import TextStream
 from engines.text.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from engines.decoding.schema import SchemaGuard
+
 
 class Job(ABC):
     """One sequence. Other threads only set `cancelled`; the rest belongs to the thread that steps."""
 
     state: State  # given on admission
-    reads_every_row = False  # if so, it neither takes from the prefix cache nor adds to it
+    uses_prefixes = True
 
-    def __init__(self, ids: Sequence[int]) -> None:
+    def __init__(self, ids: Sequence[int], logits_from: int) -> None:
         self.ids = list(ids)
         self.prompt_length = len(ids)
+        self.logits_from = logits_from  # the first position whose logits it needs
         self.cached_tokens = 0
         self.cancelled = False
 
@@ -34,55 +43,78 @@ class Job(ABC):
 
     @abstractmethod
     def accept(self, logits: np.ndarray) -> None:
-        """Take the logits of the rows just run. The job is done if that leaves nothing pending."""
+        """Take the logits of the last rows run. The job is done if that leaves nothing pending."""
 
     @abstractmethod
     def fail(self, error: EngineError) -> None: ...
 
 
+@dataclass(frozen=True)
+class Request:
+    """A checked prompt, with complete settings."""
+
+    prompt: EncodedPrompt
+    settings: Sampling
+    guard: SchemaGuard | None = None
+
+
 class Generation(Job):
+    """Delivers a delta for each token, and then None."""
+
     def __init__(
         self,
-        prompt: EncodedPrompt,
-        settings: Sampling,
+        request: Request,
         tokenizer: Tokenizer,
         stop_ids: Collection[int],
         context_length: int,
         rank: Rank,
-        deliver: Callable[[Delta | EngineError], None],
+        deliver: Callable[[Delta | EngineError | None], None],
     ) -> None:
-        super().__init__(prompt.ids)
+        prompt, settings = request.prompt, request.settings
+        super().__init__(prompt.ids, len(prompt.ids) - 1 if settings.prompt_logprobs is None else 0)
+        self._settings, self._guard = settings, request.guard
         self._sampler = Sampler(settings, prompt.ids, tokenizer.size, rank)
         stop = (*(settings.stop or ()), *prompt.stop)
         self._text = TextStream(tokenizer, stop, after=prompt.ids if prompt.continues else ())
         self._longest = min(context_length, len(prompt.ids) + (settings.max_tokens or context_length))
-        self._alternatives, self._vocab_size = settings.logprobs, tokenizer.size
-        self._stop_ids, self._rank, self._deliver = stop_ids, rank, deliver
+        self._stop_ids, self._deliver = stop_ids, deliver
+        self._describe = partial(describe_tokens, vocab_size=tokenizer.size, rank=rank)
+        self._prompt_logprobs: list[TokenLogprob] = []
         self._arrived = time.perf_counter()
         self._first_token_at = 0.0
 
     def accept(self, logits: np.ndarray) -> None:
-        row = logits[0]
-        described: tuple[TokenLogprob, ...] = ()
-        if self._alternatives is None:
-            token = self._sampler.pick(row)
-        else:
-            logprobs = log_softmax(row)[: self._vocab_size]
-            token = self._sampler.pick(row)
-            described = (describe_token(logprobs, token, self._alternatives, self._rank),)
-        self._first_token_at = self._first_token_at or time.perf_counter()
-        ended = token in self._stop_ids
-        text = "" if ended else self._text.push(token)
-        if ended or self._text.stopped or len(self.ids) + 1 >= self._longest:
-            text += self._text.flush()
-            reason: FinishReason = "stop" if ended or self._text.stopped else "length"
-            self._deliver(Delta(text, (token,), reason, *self._totals(), logprobs=described))
-        else:
-            self.ids.append(token)
-            self._deliver(Delta(text, (token,), logprobs=described))
+        if self._settings.prompt_logprobs is not None:
+            following = self.ids[self.state.length - len(logits) + 1 : self.state.length + 1]
+            self._prompt_logprobs += self._describe(logits, following, self._settings.prompt_logprobs)
+        if not self.pending:
+            self._write(logits[-1])
 
     def fail(self, error: EngineError) -> None:
         self._deliver(error)
+
+    def _write(self, row: np.ndarray) -> None:
+        alternatives, guard = self._settings.logprobs, self._guard
+        token = self._sampler.pick(row if alternatives is None else row.copy(), guard.allowed() if guard else None)
+        logprobs = () if alternatives is None else tuple(self._describe([row], [token], alternatives))
+        self._first_token_at = self._first_token_at or time.perf_counter()
+
+        text, ended = "", token in self._stop_ids
+        if not ended:
+            text = self._text.push(token)
+            ended = self._text.stopped or (guard is not None and guard.advance(token))
+        reason: FinishReason | None = None
+        usage = timings = None
+        if ended or len(self.ids) + 1 >= self._longest:
+            text += self._text.flush()
+            reason = "stop" if ended or self._text.stopped else "length"
+            usage, timings = self._totals()
+        else:
+            self.ids.append(token)
+        self._deliver(Delta(text, (token,), reason, usage, timings, logprobs, tuple(self._prompt_logprobs)))
+        self._prompt_logprobs.clear()
+        if reason:
+            self._deliver(None)
 
     def _totals(self) -> tuple[Usage, Timings]:
         now, after_first = time.perf_counter(), len(self.ids) - self.prompt_length
@@ -92,23 +124,24 @@ class Generation(Job):
 
 
 class Reading(Job):
-    """Hands `consume` each chunk of logits with the position of its first row, then calls `finish`."""
+    """Delivers what `digest` makes of each chunk of logits and the position of its first row, and then None."""
 
-    reads_every_row = True
+    uses_prefixes = False  # a long text would push every conversation out of the cache
 
     def __init__(
         self,
         ids: Sequence[int],
-        consume: Callable[[int, np.ndarray], None],
-        finish: Callable[[EngineError | None], None],
+        logits_from: int,
+        digest: Callable[[int, np.ndarray], object],
+        deliver: Callable[[object], None],
     ) -> None:
-        super().__init__(ids)
-        self._consume, self._finish = consume, finish
+        super().__init__(ids, logits_from)
+        self._digest, self._deliver = digest, deliver
 
     def accept(self, logits: np.ndarray) -> None:
-        self._consume(self.state.length - len(logits), logits)
+        self._deliver(self._digest(self.state.length - len(logits), logits))
         if not self.pending:
-            self._finish(None)
+            self._deliver(None)
 
     def fail(self, error: EngineError) -> None:
-        self._finish(error)
+        self._deliver(error)

@@ -29,8 +29,8 @@ class PrefixCache:
         return sum(entry.nbytes for entry in self._entries)
 
     def resume(self, ids: Sequence[int]) -> State | None:
-        """A copy of the state that has seen the most of `ids`. The last is left out, so that it yields logits."""
-        wanted = np.array(ids[:-1], np.int64)
+        """A copy of the state that has seen the most of `ids`."""
+        wanted = np.array(ids, np.int64)
         best, length = None, 0
         for entry in self._entries:
             shared = _shared_length(entry.ids, wanted)

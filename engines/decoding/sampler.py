@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -33,10 +33,12 @@ class Sampler:
         self._seen_ids = np.array(list(self._seen), np.int64)
         self._counts: Counter[int] = Counter()
 
-    def pick(self, logits: np.ndarray) -> int:
+    def pick(self, logits: np.ndarray, allowed: np.ndarray | None = None) -> int:
         """Choose the next token. The logits are changed."""
         logits = logits[: self._vocab_size]
         self._adjust(logits)
+        if allowed is not None:
+            logits[~allowed] = -np.inf
         greedy = self._temperature < _COLDEST
         ids = self._rank(logits, 1 if greedy else self._top_k or 1)
         token = int(ids[0])
@@ -92,9 +94,15 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
-def describe_token(logprobs: np.ndarray, token: int, alternatives: int, rank: Rank) -> TokenLogprob:
-    ids = rank(logprobs, min(alternatives, len(logprobs))).tolist() if alternatives else []
-    return TokenLogprob(token, float(logprobs[token]), tuple((other, float(logprobs[other])) for other in ids))
+def describe_tokens(
+    logits: Iterable[np.ndarray], tokens: Sequence[int], alternatives: int, *, vocab_size: int, rank: Rank
+) -> list[TokenLogprob]:
+    """Each token under its own row of logits. Ids that have no text are never among the alternatives."""
+    described = []
+    for token, row in zip(tokens, map(log_softmax, logits), strict=False):
+        ids = rank(row[:vocab_size], min(alternatives, vocab_size)).tolist() if alternatives else []
+        described.append(TokenLogprob(token, float(row[token]), tuple((other, float(row[other])) for other in ids)))
+    return described
 
 
 def not_finite() -> GenerationError:

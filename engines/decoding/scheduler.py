@@ -67,7 +67,7 @@ class Scheduler:
             if not job.cancelled:
                 self.running.append(job)  # before it leaves the queue, so that `busy` never reads false
                 try:
-                    resumed = None if job.reads_every_row else self.prefixes.resume(job.ids)
+                    resumed = self.prefixes.resume(job.ids[: job.logits_from]) if job.uses_prefixes else None
                     job.state = resumed or self.runner.new_state()
                     job.cached_tokens = job.state.length
                 except Exception as error:
@@ -95,13 +95,13 @@ class Scheduler:
             except Exception as error:
                 self._fail([job], error)
                 continue
-            outputs = count if job.reads_every_row else int(count == job.pending)
+            outputs = max(0, start + count - max(start, job.logits_from))
             batch.append((job, Segment(job.state, job.ids[start : start + count], outputs)))
         return batch
 
     def _takes_snapshot(self, job: Job) -> bool:
         """Carry cannot be rewound for a retry, so it is saved just before the prompt's last token."""
-        return not self.runner.rewinds and not job.reads_every_row
+        return not self.runner.rewinds and job.uses_prefixes
 
     def _run(self, batch: list[tuple[Job, Segment]]) -> None:
         try:
@@ -122,7 +122,7 @@ class Scheduler:
                         self._retire(job)
 
     def _retire(self, job: Job) -> None:
-        if not job.reads_every_row:
+        if job.uses_prefixes:
             self.prefixes.keep(job.ids, job.state)
         self.running.remove(job)
 

@@ -56,4 +56,4 @@ def build(files: ModelFiles) -> Blueprint:
     head, loud_columns = split_table(tables[-1], loudness=final_norm.weight.tensor)
     embedding, first = (head.quiet, [loud_columns]) if len(tables) == 1 else (Matrix(tables[0]), [])
     blueprint = layout.blueprint(files, "GPT-2", Network(embedding, [*first, *body], [final_norm, head]), context)
-    return replace(blueprint, empty_prompt_id=blueprint.tokenizer.token_id("<|endoftext|>"))
+    return replace(blueprint, empty_prompt_id=blueprint.start_id)

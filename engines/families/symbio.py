@@ -69,6 +69,7 @@ def build(files: ModelFiles) -> Blueprint:
         tokenizer=tokenizer,
         stop_ids=[0 if fused else tokenizer.token_id("<|eos|>")],
         defaults=Sampling(temperature=0.8, top_k=40, top_p=1.0, repetition_penalty=1.0, max_tokens=200),
+        start_id=0 if fused else None,
         empty_prompt_id=0 if fused else None,
         notes=(_INFERRED,) if fused else (),
     )

@@ -15,6 +15,7 @@ from engines.layers import Activation, Constant, Network, Rotary
 from engines.layers.positions import frequencies, llama3_frequencies, yarn_amplitude, yarn_frequencies
 from engines.settings import Sampling
 from engines.text.chat_formats import Template
+from engines.text.tokenizer import Tokenizer
 
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
@@ -113,9 +114,21 @@ def blueprint(files: ModelFiles, architecture: str, network: Network, context_le
         stop_ids=[*config.token_ids("eos_token_id"), *generation.token_ids("eos_token_id")]
         + [tokenizer.token_id(end) for end in ends],
         template=template,
+        start_id=_start_id(tokenizer, config, source),
         defaults=_read_defaults(generation),
         reasoning_markers=("<think>", "</think>") if "</think>" in source else None,
     )
+
+
+def _start_id(tokenizer: Tokenizer, config: Config, template: str) -> int | None:
+    """The token that the tokenizer adds, or else the one between documents."""
+    if added := tokenizer.encode(""):
+        return added[0]
+    named = [token for token in config.token_ids("bos_token_id") if token in tokenizer.special.values()]
+    # SmolLM2 calls the opening of a chat turn its start token.
+    if named and tokenizer.decode(named, keep_special=True) not in template:
+        return named[0]
+    return tokenizer.special.get("<|endoftext|>")
 
 
 def _read_template(files: ModelFiles, settings: Config, named: Mapping[str, str]) -> Template | None:

@@ -16,7 +16,7 @@ class Tokenizer(ABC):
 
     def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
         self.name = name  # where it came from, for messages
-        self.size = size
+        self.size, self.unknown_id = size, unknown_id
         self.special = dict(special)
         self._hidden = set(special.values()) - {unknown_id}
         longest_first = sorted(special, key=len, reverse=True)
@@ -41,8 +41,8 @@ class Tokenizer(ABC):
         pieces = self.special_pattern.split(text)
         return [self.special[piece] if index % 2 else piece for index, piece in enumerate(pieces) if piece]
 
-    def encode(self, text: str) -> list[int]:
-        return self.encode_parts(self.parse(text), add_start=True)
+    def encode(self, text: str, *, parse_special: bool = True, add_start: bool = True) -> list[int]:
+        return self.encode_parts(self.parse(text) if parse_special else [text], add_start=add_start)
 
     def show(self, tokens: Iterable[str]) -> None:
         """Keep these special tokens in decoded text, as reasoning markers must be."""
@@ -53,14 +53,22 @@ class Tokenizer(ABC):
 
     def token_bytes(self, token: int, *, first: bool = False) -> bytes:
         """A token's share of the text. Some tokenizers drop the space before the `first` token of a text."""
+        if token >= self.size:
+            return b""
         if (token, first) not in self._bytes:
             self._bytes[token, first] = self._token_bytes(token, first)
         return self._bytes[token, first]
 
-    def decode(self, ids: Iterable[int]) -> str:
-        shown = (token for token in ids if not self.is_hidden(token))
-        data = b"".join(self.token_bytes(token, first=index == 0) for index, token in enumerate(shown))
-        return data.decode(errors="replace")
+    def all_token_bytes(self) -> list[bytes]:
+        return [self._token_bytes(token, False) for token in range(self.size)]
+
+    def decode(self, ids: Iterable[int], *, keep_special: bool = False) -> str:
+        pieces, first = [], True
+        for token in ids:
+            if keep_special or not self.is_hidden(token):
+                pieces.append(self.token_bytes(token, first=first))
+            first = first and self.is_hidden(token)
+        return b"".join(pieces).decode(errors="replace")
 
     @cached_property
     def longest_token(self) -> int:

@@ -98,7 +98,8 @@ def engine_over(runner, tokenizer, formats, *, width, stop_ids=(), context_lengt
         device="cpu",
         precision="float32",
         backend="scripted",
-        capabilities=("tokenizer", "logits", "logprobs", "prefix_reuse"),
+        capabilities=("tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema"),
+        end_token_id=next(iter(stop_ids), None),
         **described,
     )
     return LocalEngine(info, Prompter(tokenizer, formats, context_length, width), stop_ids, runner)
