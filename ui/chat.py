@@ -13,7 +13,8 @@ import gradio as gr
 from pydantic import BaseModel, ValidationError
 
 from engines import EngineError, ModelPool, RequestError
-from hosting.limits import LimitError, Limits
+from hosting.limits import LimitError
+from hosting.settings import Settings
 from ui.assets import read_assets
 from ui.conversation import Conversation, Text
 from ui.events import BACKGROUND
@@ -52,8 +53,8 @@ class _Request(BaseModel):
 
 
 class ChatTab:
-    def __init__(self, page: gr.Blocks, pool: ModelPool, limits: Limits) -> None:
-        self._pool, self._limits = pool, limits
+    def __init__(self, page: gr.Blocks, pool: ModelPool, settings: Settings) -> None:
+        self._pool, self._limits = pool, settings.limits
         self._running: dict[str | None, TurnRunner] = {}  # by session, so that Stop finds its reply
         with gr.Row(elem_id="chat-tab"):
             with gr.Column(elem_classes="model-panel"):

@@ -1,0 +1,3 @@
+class EvaluateTab:
+    def __init__(self, page, pool, settings):
+        pass

@@ -1,0 +1,3 @@
+class StatusTab:
+    def __init__(self, page, pool, settings):
+        pass
