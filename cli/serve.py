@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 from cli.options import Option, UsageError, matching, one_of, read_options, size, switch, whole_number
 from engines import BACKENDS, PRECISIONS, LoadOptions, ModelPool
 from hosting.limits import Limits
-from hosting.settings import LOOPBACK, Settings
+from hosting.settings import LOOPBACK, Settings, default_data_dir
 
 if TYPE_CHECKING:
     import gradio as gr
@@ -48,6 +48,7 @@ OPTIONS = (
     Option("--precision", "TYPE", one_of(PRECISIONS), f"{', '.join(PRECISIONS)} (default: auto)"),
     Option("--backend", "NAME", one_of(BACKENDS), f"{', '.join(BACKENDS)} (default: auto)"),
     Option("--memory-budget", "SIZE", size, "memory for loaded models, such as 4GB (default: 60% of the machine's)"),
+    Option("--data-dir", "FOLDER", Path, "where votes are kept (default: .terrarium in the home folder)"),
     Option("--threads", "N", whole_number(1024), "compute threads (default: the cores this process may use)"),
     Option(
         "--message-limit",
@@ -102,6 +103,7 @@ def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> S
         share=given.get("share", False),
         load_options=LoadOptions(**{name: given[name] for name in ("device", "precision", "backend") if name in given}),
         memory_budget=given.get("memory_budget"),
+        data_dir=given.get("data_dir", default_data_dir()).expanduser(),
         threads=given.get("threads"),
         limits=Limits(message_characters=given.get("message_limit", Limits.message_characters)),
     )
@@ -118,7 +120,7 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
     from hosting.content_policy import ContentPolicy
     from ui import appearance, build_page
 
-    page = build_page(pool, settings.limits)
+    page = build_page(pool, settings)
     try:
         page.launch(
             server_name=f"[{settings.host}]" if ":" in settings.host else settings.host,

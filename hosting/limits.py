@@ -11,7 +11,7 @@ class LimitError(ValueError):
 class Limits:
     message_characters: int = 20_000
     history_characters: int = 1_000_000
-    upload_bytes: int = 1_000  # nothing takes uploads, but Gradio's upload route is always open
+    upload_bytes: int = 2_000_000  # an imported conversation, a text to score, a prompt set
     running_events: int = 256  # replies and other page events in progress, over all visitors
 
     def check_message(self, text: str, what: str = "message") -> None:

@@ -9,6 +9,10 @@ from hosting.limits import Limits
 LOOPBACK = "127.0.0.1"
 
 
+def default_data_dir() -> Path:
+    return Path.home() / ".terrarium"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     models: tuple[str, ...] = ()  # offered ahead of the catalog; the first is the default
@@ -19,6 +23,7 @@ class Settings:
     load_options: LoadOptions = field(default_factory=LoadOptions)
     memory_budget: int | None = None  # bytes; None: the pool's share of the machine's memory
     threads: int | None = None  # None: follow the CPU quota
+    data_dir: Path = field(default_factory=default_data_dir)  # created when something is first stored
     limits: Limits = field(default_factory=Limits)
 
     def model_pool(self) -> ModelPool:
