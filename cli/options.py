@@ -15,12 +15,13 @@ class UsageError(Exception):
 
 @dataclass(frozen=True)
 class Option:
-    flag: str
+    flag: str  # without dashes: a required positional argument
     metavar: str | None  # None: a switch
     parse: Callable[[str], Any]  # raises ValueError with what it expects, such as "a whole number"
     help: str
     repeatable: bool = False  # the variable then takes a comma-separated list
     fallback_variable: str | None = None
+    has_variable: bool = True  # False for what belongs to one run, such as its output file
 
     @property
     def name(self) -> str:
@@ -37,13 +38,20 @@ class _Parser(argparse.ArgumentParser):
 
 
 def read_options(
-    options: Sequence[Option], arguments: Sequence[str], environment: Mapping[str, str], *, description: str
+    options: Sequence[Option],
+    arguments: Sequence[str],
+    environment: Mapping[str, str],
+    *,
+    description: str,
+    command: str = "",
 ) -> dict[str, Any]:
     """The parsed value of each option that was given, by name. A flag beats its variable."""
-    parser = _Parser(description=description, allow_abbrev=False)
+    parser = _Parser(prog=f"terrarium {command}".strip(), description=description, allow_abbrev=False)
     for option in options:
-        text = f"{option.help} [{option.variable}]".replace("%", "%%")
-        if option.metavar is None:
+        text = (f"{option.help} [{option.variable}]" if option.has_variable else option.help).replace("%", "%%")
+        if not option.flag.startswith("-"):
+            parser.add_argument(option.flag, action="append", metavar=option.metavar, help=text)
+        elif option.metavar is None:
             parser.add_argument(option.flag, action="append_const", const="true", help=text)
         else:
             parser.add_argument(option.flag, action="append", metavar=option.metavar, help=text)
@@ -58,7 +66,7 @@ def read_options(
 
 
 def _from_variable(option: Option, environment: Mapping[str, str]) -> tuple[str, list[str]]:
-    for variable in (option.variable, option.fallback_variable):
+    for variable in (option.variable, option.fallback_variable) if option.has_variable else ():
         if variable and (text := environment.get(variable, "").strip()):
             parts = text.split(",") if option.repeatable else [text]
             return variable, [part.strip() for part in parts if part.strip()]
@@ -85,6 +93,15 @@ def whole_number(highest: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def number(text: str) -> int | float:
+    """Whoever takes the value checks its range."""
+    if re.fullmatch(r"-?[0-9]{1,20}", text):
+        return int(text)
+    if not re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e-?[0-9]+)?", text):
+        raise ValueError("a number")
+    return float(text)
 
 
 def matching(pattern: str, expected: str) -> Callable[[str], str]:

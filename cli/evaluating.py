@@ -1,0 +1,80 @@
+"""What `score` and `prompts` share: choosing models, opening the input and showing progress."""
+
+import asyncio
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, aclosing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tqdm import tqdm
+
+from cli.options import UsageError
+from cli.serve import OPTIONS as SERVE_OPTIONS
+from engines import Catalog, CatalogEntry, LoadOptions, ModelPool
+from hosting.evaluation.runs import Evaluation, Run
+
+STANDARD_INPUT = "-"
+PROGRESS_SECONDS = 0.25
+
+_SHARED = {option.name: option for option in SERVE_OPTIONS}
+MODEL_OPTIONS = (
+    replace(_SHARED["model"], help="a catalog id, owner/repo, owner/repo:file, folder or file; repeat it to compare"),
+    *(_SHARED[name] for name in ("catalog", "device", "precision", "backend", "memory_budget", "threads")),
+)
+
+
+def choose_models(given: Mapping[str, Any]) -> tuple[ModelPool, list[CatalogEntry]]:
+    """The models that `--model` names, or else the catalog's default. None is loaded yet."""
+    if "threads" in given:
+        os.environ["TERRARIUM_THREADS"] = str(given["threads"])
+    sources, known = given.get("model", ()), Catalog.read(given.get("catalog"))
+    catalog = known.with_first(sources)
+    count = len({(entry.id, entry.source) for entry in map(known.resolve, sources)}) or 1
+    options = LoadOptions(**{name: given[name] for name in ("device", "precision", "backend") if name in given})
+    return ModelPool(catalog, options, memory_budget=given.get("memory_budget")), list(catalog)[:count]
+
+
+@contextmanager
+def open_input(path: str) -> Iterator[tuple[BinaryIO, str]]:
+    """A seekable file, and its name for messages. A pipe is first copied to a temporary file."""
+    with ExitStack() as stack:
+        try:
+            file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(Path(path).open("rb"))
+            if path == STANDARD_INPUT or not file.seekable():
+                shutil.copyfileobj(file, file := stack.enter_context(tempfile.TemporaryFile()))
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+        yield file, "standard input" if path == STANDARD_INPUT else path
+
+
+def complete(evaluation: Evaluation[Run]) -> int:
+    """Run it until it ends or Ctrl-C stops it, say what failed, and return the exit status."""
+    logging.basicConfig(format="%(levelname)s %(name)s: %(message)s", level=logging.ERROR)
+    try:
+        asyncio.run(_show_progress(evaluation))
+    except KeyboardInterrupt:
+        evaluation.stop()
+    for run in evaluation.runs:
+        if run.error:
+            print(f"terrarium: {run.entry.id}: {run.error}", file=sys.stderr)
+    states = {run.state for run in evaluation.runs}
+    return 130 if "stopped" in states else int("failed" in states)
+
+
+async def _show_progress(evaluation: Evaluation[Run]) -> None:
+    shown = None
+    with tqdm(total=1, leave=False, disable=None, bar_format="{l_bar}{bar}| {elapsed}, {remaining} left") as bar:
+        async with aclosing(evaluation.follow(PROGRESS_SECONDS)) as moments:
+            async for _ in moments:
+                if run := evaluation.current:
+                    label = run.entry.id if run.state == "running" else f"{run.entry.id} ({run.loading.stage})"
+                    if label != shown:
+                        bar.reset()
+                    bar.n, shown = run.share_done, label
+                    bar.set_description(label)

@@ -1,0 +1,83 @@
+"""`terrarium prompts`: run a prompt set across models, into CSV or JSON Lines."""
+
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from cli.evaluating import MODEL_OPTIONS, STANDARD_INPUT, choose_models, complete, open_input
+from cli.options import Option, UsageError, number, one_of, read_options
+from engines import Sampling
+from hosting.evaluation.exports import EXPORTS
+from hosting.evaluation.prompt_sets import FORMATS, read_prompt_set
+from hosting.evaluation.replies import SETTINGS, Replies
+from hosting.evaluation.runs import Evaluation
+from hosting.user_files import read_pieces
+
+_option = partial(Option, has_variable=False)
+OPTIONS = (
+    _option("file", "FILE", str, "one prompt per line, CSV or JSON Lines; - reads standard input"),
+    *MODEL_OPTIONS,
+    _option("--input-format", "NAME", one_of([*FORMATS]), f"{', '.join(FORMATS)} (default: by name or content)"),
+    _option("--output", "FILE", Path, "where to write the table (default: standard output)"),
+    _option("--format", "NAME", one_of([*EXPORTS]), "csv or jsonl (default: by the output's name, else csv)"),
+    _option("--system", "TEXT", str, "a system prompt for the rows that have none"),
+    *(_option(f"--{name.replace('_', '-')}", "N", number, "default: each model's own") for name in SETTINGS),
+)
+
+
+def main(arguments: Sequence[str]) -> int:
+    description = "Run every prompt of a file on each model, and write a table of the replies."
+    given = read_options(OPTIONS, arguments, os.environ, description=description, command="prompts")
+    sampling = Sampling(**{name: given[name] for name in SETTINGS if name in given})
+    pool, entries = choose_models(given)
+    with open_input(given["file"]) as (file, name):
+        prompt_set = read_prompt_set("".join(read_pieces(file, name)), name, given.get("input_format"))
+    output = given.get("output")
+    format = given.get("format") or _format_for(output)
+    if output:
+        _check_output(output, given["file"])
+    print(prompt_set.summary, file=sys.stderr)
+
+    runs = [Replies(entry, prompt_set.cases, sampling, given.get("system", "")) for entry in entries]
+    status = complete(Evaluation(pool, runs))
+    _write(EXPORTS[format](runs), output)
+    for run in runs:
+        failures = [(case, run[index]) for index, case in enumerate(run.cases) if run[index].ending == "error"]
+        if failures and not run.error:
+            (case, reply), status = failures[0], status or 1
+            summary = f"{len(failures)} of {len(run.cases)} prompts failed, the first on line {case.line}"
+            print(f"terrarium: {run.entry.id}: {summary}: {reply.note}", file=sys.stderr)
+    return status
+
+
+def _format_for(output: Path | None) -> str:
+    suffix = output.suffix.lower().removeprefix(".") if output else ""
+    if suffix and suffix not in EXPORTS:
+        raise UsageError(f"Name the output .csv or .jsonl, or choose --format. It is now named {output}.")
+    return suffix or "csv"
+
+
+def _check_output(output: Path, source: str) -> None:
+    """Before the run, which may take hours. What the file holds stays until the results replace it."""
+    if source != STANDARD_INPUT and output.exists() and output.samefile(source):
+        raise UsageError(f"The output would overwrite the prompts in {source}. Choose another --output.")
+    try:
+        output.open("ab").close()
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error.strerror}.") from None
+
+
+def _write(table: str, output: Path | None) -> None:
+    failure = None
+    if output:
+        try:
+            output.write_bytes(table.encode())
+            return
+        except OSError as error:
+            failure = UsageError(f"Cannot write {output}: {error.strerror}. The table went to standard output.")
+    sys.stdout.buffer.write(table.removeprefix("\ufeff").encode())  # the mark would get in a pipeline's way
+    sys.stdout.flush()
+    if failure:
+        raise failure

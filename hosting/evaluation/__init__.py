@@ -1,0 +1,1 @@
+"""Scoring a text and running a prompt set, for the Evaluate tab and the command line alike."""
