@@ -36,22 +36,44 @@ _FURTHER_SLIDERS = {
     "presence_penalty": _Slider("Presence penalty", -2, 2, 0.05, "0 is off"),
     "frequency_penalty": _Slider("Frequency penalty", -2, 2, 0.05, "0 is off"),
 }
-_SLIDERS = _MAIN_SLIDERS | _FURTHER_SLIDERS
-_FORMATS = {
+SLIDERS = _SLIDERS = _MAIN_SLIDERS | _FURTHER_SLIDERS
+FORMATS = {
     "template": "The model's chat template",
     "continue": "Continue the last message alone",
     "transcript": "A User and Assistant transcript",
 }
 
 
+def starting_values(pool: ModelPool, model_id: str) -> dict[str, Any]:
+    """What the controls start at: the model's defaults, or the catalog's until it has loaded."""
+    info = pool.info(model_id)
+    sampling = (info.defaults if info else pool.catalog[model_id].sampling).over(BASE_DEFAULTS)
+    sliders = {
+        name: min(max(getattr(sampling, name), slider.lowest), slider.highest) for name, slider in SLIDERS.items()
+    }
+    seed = "" if sampling.seed is None else str(sampling.seed)
+    return {**sliders, "seed": seed, "chat_format": info.chat_formats[0] if info else None}
+
+
+def read_choice(model_id: str, moved: Mapping[str, Any]) -> ModelChoice:
+    """`moved` has the controls that the visitor changed, by name. Raises `RequestError` for a bad value."""
+    numbers = dict(moved)
+    chat_format = numbers.pop("chat_format", None)
+    if seed := str(numbers.pop("seed", "")).strip():
+        if not re.fullmatch(r"-?[0-9]{1,18}", seed):
+            raise RequestError("The seed must be a whole number of up to 18 digits. Leave it empty for a random one.")
+        numbers["seed"] = int(seed)
+    return ModelChoice(model_id, Sampling(**numbers), chat_format)
+
+
 class SamplingControls:
     def __init__(self, pool: ModelPool) -> None:
         self._pool = pool
         model_id = pool.catalog.default.id
-        defaults = self._defaults(model_id)
+        defaults = starting_values(pool, model_id)
         # Every format is a choice from the start, so that a page opened before a restart still passes Gradio's check.
         self._format = gr.Radio(
-            [(label, name) for name, label in _FORMATS.items()],
+            [(label, name) for name, label in FORMATS.items()],
             label="Prompt format",
             visible=False,
             elem_classes="formats",
@@ -67,32 +89,24 @@ class SamplingControls:
         reset.click(self._reset, self._start, self.components, **BACKGROUND)
 
     def choice(self, model_id: str, values: Mapping[Any, Any]) -> ModelChoice:
-        moved = self._moved(model_id, values)
-        chat_format = moved.pop("chat_format", None)
-        if seed := moved.pop("seed", "").strip():
-            if not re.fullmatch(r"-?[0-9]{1,18}", seed):
-                raise RequestError(
-                    "The seed must be a whole number of up to 18 digits. Leave it empty for a random one."
-                )
-            moved["seed"] = int(seed)
-        return ModelChoice(model_id, Sampling(**moved), chat_format)
+        return read_choice(model_id, self._moved(model_id, values))
 
     def follow_defaults(self, model_id: str, values: Mapping[Any, Any]) -> dict[Component, Any]:
         """Updates that put the controls at the model's defaults, except those that the visitor moved for this model."""
-        start = {"model": model_id, **self._defaults(model_id)}
+        start = {"model": model_id, **starting_values(self._pool, model_id)}
         if values[self._start] == start:
             return {}
         return self._show(start, keep=self._moved(model_id, values))
 
     async def _reset(self, start: dict[str, Any]) -> dict[Component, Any]:
-        return self._show({"model": start["model"], **self._defaults(start["model"])}, keep={})
+        return self._show({"model": start["model"], **starting_values(self._pool, start["model"])}, keep={})
 
     def _show(self, start: dict[str, Any], keep: Mapping[str, Any]) -> dict[Component, Any]:
         updates = {control: start[name] for name, control in self._controls.items() if name not in keep}
         info = self._pool.info(start["model"])
         formats = info.chat_formats if info else ()
         updates[self._format] = gr.update(
-            choices=[(_FORMATS.get(name, name), name) for name in formats],
+            choices=[(FORMATS.get(name, name), name) for name in formats],
             value=keep.get("chat_format", start["chat_format"]),
             visible=len(formats) > 1,
         )
@@ -104,16 +118,6 @@ class SamplingControls:
             return {}  # the controls still show the model that was chosen before
         current = {name: values[control] for name, control in self._controls.items()}
         return {name: value for name, value in current.items() if value is not None and value != start.get(name)}
-
-    def _defaults(self, model_id: str) -> dict[str, Any]:
-        """What the controls start at: the model's defaults, or the catalog's until it has loaded."""
-        info = self._pool.info(model_id)
-        sampling = (info.defaults if info else self._pool.catalog[model_id].sampling).over(BASE_DEFAULTS)
-        sliders = {
-            name: min(max(getattr(sampling, name), slider.lowest), slider.highest) for name, slider in _SLIDERS.items()
-        }
-        seed = "" if sampling.seed is None else str(sampling.seed)
-        return {**sliders, "seed": seed, "chat_format": info.chat_formats[0] if info else None}
 
     def _add_sliders(self, sliders: Mapping[str, _Slider], defaults: Mapping[str, Any]) -> None:
         for name, (label, lowest, highest, step, hint) in sliders.items():
