@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import signal
 import socket
 import sys
@@ -19,6 +20,21 @@ from hosting.settings import LOOPBACK, Settings, default_data_dir
 
 if TYPE_CHECKING:
     import gradio as gr
+
+
+def _origin(text: str) -> str:
+    """As browsers send it: in lower case, with no default port and no closing slash."""
+    origin = text.lower().removesuffix("/")
+    if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+", origin):
+        raise ValueError("an origin such as https://example.com, with no path, or *")
+    return origin.removesuffix({"http": ":80", "https": ":443"}.get(origin.partition(":")[0], ""))
+
+
+def _api_key(text: str) -> str:
+    if not re.fullmatch(r"[!-~]+", text):  # not a ValueError, whose message would repeat the key
+        raise UsageError("The API key must be ASCII letters, digits or punctuation, with no spaces, and not empty.")
+    return text
+
 
 OPTIONS = (
     Option(
@@ -39,6 +55,16 @@ OPTIONS = (
         "--port", "PORT", whole_number(65535), "default: PORT, else the first free from 7860", fallback_variable="PORT"
     ),
     Option("--share", None, switch, "open a public link through Gradio's relay"),
+    Option("--api-key", "KEY", _api_key, "required by every API route except /health; the page stays open"),
+    Option(
+        "--allow-origin",
+        "ORIGIN",
+        _origin,
+        "a site whose pages may call the API, or * for any; repeatable (default: this server and localhost)",
+        repeatable=True,
+    ),
+    Option("--any-model-name", None, switch, "answer API requests for an unknown model with the default one"),
+    Option("--trim-prompts", None, switch, "cut overlong prompts on the OpenAI routes instead of refusing them"),
     Option(
         "--device",
         "DEVICE",
@@ -72,6 +98,11 @@ def main(arguments: Sequence[str]) -> None:
     page = launch(settings, pool)
     try:
         print(f"Terrarium is at {page.local_url} (Ctrl-C stops it)", flush=True)
+        if settings.api_key:
+            print(
+                "The API needs the key. The page is still open: anyone who can reach it can use every model.",
+                flush=True,
+            )
         # Only now, because the first load imports torch, which would hold the page back by seconds.
         pool.lease(pool.catalog.default.id).release()
         while True:
@@ -105,6 +136,10 @@ def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> S
         memory_budget=given.get("memory_budget"),
         data_dir=given.get("data_dir", default_data_dir()).expanduser(),
         threads=given.get("threads"),
+        api_key=given.get("api_key"),
+        allowed_origins=given.get("allow_origin", ()),
+        any_model_name=given.get("any_model_name", False),
+        trim_prompts=given.get("trim_prompts", False),
         limits=Limits(message_characters=given.get("message_limit", Limits.message_characters)),
     )
 
@@ -117,6 +152,7 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
     # Gradio takes seconds to import, which --help and a mistyped flag should not wait for.
     from starlette.middleware import Middleware
 
+    from api import create_api, in_front_of_page
     from hosting.content_policy import ContentPolicy
     from ui import appearance, build_page
 
@@ -134,7 +170,10 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
             mcp_server=False,
             max_file_size=settings.limits.upload_bytes,
             max_threads=settings.limits.running_events,  # also caps async handlers, which use no thread
-            app_kwargs={"middleware": [Middleware(ContentPolicy, shared=settings.share)]},
+            app_kwargs={
+                "middleware": [Middleware(ContentPolicy, shared=settings.share)],
+                "lifespan": in_front_of_page(create_api(pool, settings)),
+            },
             **appearance(),
         )
     except OSError as error:

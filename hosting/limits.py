@@ -12,6 +12,7 @@ class Limits:
     message_characters: int = 20_000
     history_characters: int = 1_000_000
     upload_bytes: int = 2_000_000  # an imported conversation, a text to score, a prompt set
+    body_bytes: int = 2_000_000  # of an API request
     running_events: int = 256  # replies and other page events in progress, over all visitors
 
     def check_message(self, text: str, what: str = "message") -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from engines import Catalog, LoadOptions, ModelPool
+from hosting.counted_pool import CountedPool
 from hosting.limits import Limits
 
 LOOPBACK = "127.0.0.1"
@@ -24,9 +25,13 @@ class Settings:
     memory_budget: int | None = None  # bytes; None: the pool's share of the machine's memory
     threads: int | None = None  # None: follow the CPU quota
     data_dir: Path = field(default_factory=default_data_dir)  # created when something is first stored
+    api_key: str | None = field(default=None, repr=False)  # guards the API, but not the page
+    allowed_origins: tuple[str, ...] = ()  # whose pages may call the API, besides ours and loopback's; "*" is any
+    any_model_name: bool = False  # an unknown name in an API request means the default model
+    trim_prompts: bool = False  # the OpenAI routes cut an overlong prompt instead of refusing it
     limits: Limits = field(default_factory=Limits)
 
     def model_pool(self) -> ModelPool:
         """An empty pool over the chosen models. Raises `SourceError` for a bad catalog or model source."""
         catalog = Catalog.read(self.catalog).with_first(self.models)
-        return ModelPool(catalog, self.load_options, memory_budget=self.memory_budget)
+        return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget)

@@ -1,0 +1,49 @@
+"""What a route works with: the server's models and settings, for the length of one request."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from api.errors import ApiError
+from engines import CatalogEntry, Engine, ModelPool
+from hosting.counters import Counters
+from hosting.settings import Settings
+
+_LOAD_POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Call:
+    pool: ModelPool
+    settings: Settings
+    counters: Counters
+    cleanup: AsyncExitStack
+    path_model: str | None = None  # a model named in the path beats one in the body
+
+    def entry(self, name: str | None = None) -> CatalogEntry:
+        """Names are only ever looked up in the catalog."""
+        catalog, name = self.pool.catalog, self.path_model or name
+        if name and name in catalog:
+            return catalog[name]
+        if not name or self.settings.any_model_name:
+            return catalog.default
+        message = f"There is no model {name!r:.100}. Choose one of: {', '.join(entry.id for entry in catalog)}."
+        raise ApiError(404, message, code="model_not_found", param="model")
+
+    async def engine(self, name: str | None = None) -> Engine:
+        """Wait for a model, which then stays loaded until the request ends."""
+        lease = self.cleanup.enter_context(self.pool.lease(self.entry(name).id))
+        while not lease.ready():  # polled, so that a client that leaves strands no thread
+            await asyncio.sleep(_LOAD_POLL_SECONDS)
+        return lease.engine()
+
+
+async def _call(request: Request) -> Call:
+    server = request.app.state
+    return Call(server.pool, server.settings, server.counters, request.state.cleanup, request.path_params.get("model"))
+
+
+ThisCall = Annotated[Call, Depends(_call)]

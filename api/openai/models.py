@@ -1,0 +1,37 @@
+"""GET /v1/models and /v1/models/{id}. Neither loads a model."""
+
+from fastapi import APIRouter
+
+from api.call import Call, ThisCall
+from api.streams import Json
+from engines import CatalogEntry
+
+router = APIRouter()
+# Read from a model's files, so null until its first load.
+_DETAILS = ("family", "architecture", "parameters", "context_length", "vocab_size", "kind", "chat_formats", "precision")
+
+
+@router.get("/v1/models")
+async def list_models(call: ThisCall) -> Json:
+    """The default model comes first."""
+    entries = [call.entry()] if call.path_model else call.pool.catalog
+    return {"object": "list", "data": [_describe(call, entry) for entry in entries]}
+
+
+async def retrieve_model(model: str, call: ThisCall) -> Json:
+    return _describe(call, call.entry(model))
+
+
+def _describe(call: Call, entry: CatalogEntry) -> Json:
+    info = call.pool.info(entry.id)
+    return {
+        "id": entry.id,
+        "object": "model",
+        "created": int(call.counters.started_at),
+        "owned_by": "terrarium",
+        "name": entry.name,
+        "description": entry.description,
+        "aliases": entry.aliases,
+        "state": call.pool.status(entry.id).state,
+        **{name: getattr(info, name) if info else None for name in _DETAILS},
+    }

@@ -1,0 +1,91 @@
+"""What chat and text completions share: choices that run together, sent whole or as chunks."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Protocol
+
+from fastapi.responses import JSONResponse, Response
+
+from api.call import Call
+from api.errors import ApiError
+from api.openai.requests import GenerationRequest
+from api.streams import Json, event_stream, interleave
+from engines import Delta, Usage
+
+
+class Choice(Protocol):
+    """Lays out one choice. Either `whole` is called once, or `opening` and then `chunks` for each delta."""
+
+    deltas: AsyncGenerator[Delta, None]
+
+    def whole(self, deltas: Sequence[Delta]) -> Json: ...
+
+    def opening(self) -> list[Json]: ...
+
+    def chunks(self, delta: Delta) -> list[Json]: ...
+
+
+@dataclass(frozen=True)
+class Kind:
+    id_prefix: str
+    whole: str  # the `object` field
+    chunk: str
+
+
+async def respond(
+    call: Call, request: GenerationRequest, kind: Kind, choices: Sequence[Choice], *, truncated: bool
+) -> Response:
+    head = {
+        "id": f"{kind.id_prefix}-{secrets.token_hex(12)}",
+        "object": kind.chunk if request.stream else kind.whole,
+        "created": int(time.time()),
+        "model": call.entry(request.model).id,
+        **({"truncated": True} if truncated else {}),
+    }
+    if request.stream:
+        return event_stream(call, _chunks(head, request, choices), ApiError.openai_body, "[DONE]")
+
+    received: list[list[Delta]] = [[] for _ in choices]
+    async with aclosing(interleave([choice.deltas for choice in choices])) as arrivals:
+        async for index, delta in arrivals:
+            received[index].append(delta)
+
+    def lay_out() -> Response:
+        laid_out = [{"index": index, **choice.whole(received[index])} for index, choice in enumerate(choices)]
+        usage = _usage({index: deltas[-1].usage for index, deltas in enumerate(received)}, request.n)
+        return JSONResponse({**head, "choices": laid_out, "usage": usage})
+
+    return await asyncio.to_thread(lay_out)
+
+
+async def _chunks(head: Json, request: GenerationRequest, choices: Sequence[Choice]) -> AsyncGenerator[Json, None]:
+    usages: dict[int, Usage | None] = {}
+    if request.stream_options.include_usage and head["object"] != "text_completion":
+        head = {**head, "usage": None}  # the description of the older route does not allow the null
+    for index, choice in enumerate(choices):
+        for chunk in choice.opening():
+            yield {**head, "choices": [{"index": index, **chunk}]}
+    async with aclosing(interleave([choice.deltas for choice in choices])) as arrivals:
+        async for index, delta in arrivals:
+            usages[index], lay_out = delta.usage, choices[index].chunks
+            for chunk in await asyncio.to_thread(lay_out, delta) if delta.prompt_logprobs else lay_out(delta):
+                yield {**head, "choices": [{"index": index, **chunk}]}
+    if request.stream_options.include_usage:
+        yield {**head, "choices": [], "usage": _usage(usages, request.n)}
+
+
+def _usage(by_choice: dict[int, Usage | None], n: int) -> Json:
+    """A prompt counts once, however many choices it has."""
+    prompts = [usage for index, usage in by_choice.items() if usage and index % n == 0]
+    prompt_tokens = sum(usage.prompt_tokens for usage in prompts)
+    completion_tokens = sum(usage.completion_tokens for usage in by_choice.values() if usage)
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": sum(usage.cached_tokens for usage in prompts)},
+    }
