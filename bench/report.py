@@ -3,6 +3,7 @@
 import platform
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from engines.machine import compute_threads
@@ -17,5 +18,5 @@ def machine() -> str:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for cells in (header, ["---"] * len(header), *rows):
+    for cells in chain([header, ["---"] * len(header)], rows):
         print("|", " | ".join(cells), "|", flush=True)

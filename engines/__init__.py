@@ -12,9 +12,9 @@ from engines.errors import (
     SourceError,
     UnsupportedError,
 )
-from engines.loading import BACKENDS, PRECISIONS, LoadOptions, load
+from engines.loading import BACKENDS, PRECISIONS, LoadOptions, load, load_entry
 from engines.machine import format_bytes
-from engines.pool import Lease, ModelPool, ModelStatus
+from engines.pool import Lease, Loader, ModelPool, ModelStatus
 from engines.protocol import (
     Activity,
     Delta,
@@ -47,6 +47,7 @@ __all__ = [
     "Lease",
     "LoadError",
     "LoadOptions",
+    "Loader",
     "Message",
     "ModelInfo",
     "ModelPool",
@@ -63,4 +64,5 @@ __all__ = [
     "Usage",
     "format_bytes",
     "load",
+    "load_entry",
 ]

@@ -36,7 +36,7 @@ def _assemble(
     entry: CatalogEntry, options: LoadOptions, report: Callable[[Progress], None], reserve: Callable[[int], None]
 ) -> LocalEngine:
     files = ModelFiles(entry, USUAL_NAMES, report)
-    family = entry.family or detect(files)
+    family = detect(files, entry.family)
     blueprint = builder(family)(files)
     files.weights.verify()
     _check_vocabulary(blueprint, files)

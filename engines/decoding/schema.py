@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
-from engines.errors import GenerationError, RequestError
+from engines.errors import RequestError
 from engines.text.tokenizer import Tokenizer
 
 # Left free, small models fill their token budget with whitespace.
@@ -63,15 +63,13 @@ class SchemaGuard:
         bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little").view(bool)
         bits[self._stop_ids] = bits[self._size]
         if self._matcher.is_error() or not bits[: self._size].any():
-            raise GenerationError(
-                f"No token of this model fits the schema here ({self._cause()}). Simplify the schema."
-            )
+            raise RequestError(f"No token of this model fits the schema here ({self._cause()}). Simplify the schema.")
         return bits[: self._size]
 
     def advance(self, token: int) -> bool:
         """Returns whether the value is complete."""
         if not self._matcher.consume_token(token):
-            raise GenerationError(f"The schema could not be followed ({self._cause()}). Simplify it.")
+            raise RequestError(f"The schema could not be followed ({self._cause()}). Simplify it.")
         return self._matcher.is_stopped()
 
     def _cause(self) -> str:

@@ -57,13 +57,15 @@ def builder(family: str) -> Callable[[ModelFiles], Blueprint]:
     return importlib.import_module(f"{__name__}.{family}").build
 
 
-def detect(files: ModelFiles) -> str:
+def detect(files: ModelFiles, stated: str | None = None) -> str:
+    """The family that the catalog states, that `config.json` names, or whose keys the checkpoint has."""
     config = files.config("config.json")
     model_type = str(config.get("model_type", ""))
-    if (family := _MODEL_TYPES.get(model_type, model_type)) in families():
-        return family
+    named = stated or _MODEL_TYPES.get(model_type, model_type)
+    if (stated and stated not in _MARKS) or (not stated and named in families()):
+        return named
     supported = ", ".join(sorted([*families(), *_MODEL_TYPES]))
-    implied = _NAMES.get(PurePosixPath(files.checkpoint).name)
+    implied = stated or _NAMES.get(PurePosixPath(files.checkpoint).name)
     if model_type and not implied and files.checkpoint.startswith(("model.safetensors", "pytorch_model")):
         # Said before gigabytes are fetched, and because many architectures share Llama's keys.
         raise UnsupportedError(f"{config.name} has the model_type {model_type!r}. The supported ones are: {supported}.")
@@ -74,7 +76,7 @@ def detect(files: ModelFiles) -> str:
     keys = listed([weights.describe(key) for key in weights.tensors]) or "no tensors"
     if found:
         raise CheckpointError(
-            f"{weights.name} is named like a checkpoint of the {implied} family, but its tensors are of the "
-            f"{found} family: {keys}. Replace the file, or rename it."
+            f"{weights.name} should be a checkpoint of the {implied} family, but its tensors are of the "
+            f"{found} family: {keys}. Replace the file, or give it another name."
         )
     raise CheckpointError(f"{weights.name} is of no known family. It holds {keys}. The families are: {supported}.")

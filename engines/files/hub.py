@@ -30,7 +30,7 @@ class Repository(Source):
         cached = self._cached_snapshot()
         try:
             timeout = _LISTING_SECONDS_IF_CACHED if cached else _LISTING_SECONDS
-            listing = HfApi(constants.ENDPOINT).model_info(repo, timeout=timeout)
+            listing = HfApi().model_info(repo, timeout=timeout)
             self._snapshot = self._cache / "snapshots" / str(listing.sha)
             self.names = {file.rfilename for file in listing.siblings or ()}
         except Exception as error:
@@ -78,9 +78,7 @@ class Repository(Source):
 
         report(Progress("downloading", name))
         try:
-            path = hf_hub_download(
-                self.label, name, force_download=again, endpoint=constants.ENDPOINT, tqdm_class=Reporter
-            )
+            path = hf_hub_download(self.label, name, force_download=again, tqdm_class=Reporter)
         except Exception as error:
             raise self._explain(error, name) from error
         self._fetched.add(name)

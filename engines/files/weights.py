@@ -56,6 +56,8 @@ class Weights:
         else:
             self.parameters += tensor.numel()
             return tensor
+        if len(self._misfits) > len(self.tensors) + _MOST_LISTED:  # a wild layer count must not run on
+            raise self.refusal(self._misfits)
         return torch.zeros(()).expand(shape)
 
     def under(self, prefix: str) -> Callable[..., Tensor]:

@@ -1,0 +1,89 @@
+"""Speed, memory and int8 drift of each research family at its real size, with random weights."""
+
+import argparse
+import multiprocessing
+import random
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+from bench.drift import divergence
+from bench.report import machine, print_table
+from engines import Engine, Sampling, format_bytes, load
+
+_STEPS = 32
+
+
+def _write(model: str, folder: Path) -> None:
+    from bench.random_models import REAL_SIZES
+
+    REAL_SIZES[model](folder)
+
+
+def _ids(engine: Engine, count: int) -> list[int]:
+    return random.Random(count).choices(range(engine.info.vocab_size), k=count)
+
+
+def _step_seconds(engine: Engine, depth: int) -> list[float]:
+    arrivals = [time.perf_counter() for _ in engine.stream(_ids(engine, depth), Sampling(max_tokens=_STEPS))]
+    return [later - earlier for earlier, later in pairwise(arrivals)]
+
+
+def _speed_and_memory(folder: Path) -> list[str]:
+    engine = load(folder)
+    info, early, late = engine.info, [], []
+    for _ in range(5):
+        early += _step_seconds(engine, 8)
+        late += _step_seconds(engine, info.context_length - _STEPS)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    rates = [f"{1 / median(seconds):,.0f}" for seconds in (early, late)]
+    memory = [format_bytes(size) for size in (psutil.Process().memory_info().rss, peak)]
+    return [f"{info.parameters / 1e6:.1f}M", f"{info.context_length:,}", info.precision, *rates, *memory]
+
+
+def _drift(folder: Path) -> str:
+    exact = load(folder, precision="float32")
+    ids = _ids(exact, 256)
+    return f"{divergence(exact.logits(ids), load(folder, precision='int8').logits(ids)).mean():.5f}"
+
+
+def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that peak memory is one model's own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def _row(model: str) -> list[str]:
+    with tempfile.TemporaryDirectory() as name:
+        _in_new_process(_write, model, Path(name))
+        return [model, *_in_new_process(_speed_and_memory, Path(name)), _in_new_process(_drift, Path(name))]
+
+
+def _models() -> list[str]:
+    from bench.random_models import REAL_SIZES
+
+    return list(REAL_SIZES)
+
+
+def main() -> None:
+    models = _in_new_process(_models)  # a child starts with its parent's peak, so torch is not imported here
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", choices=models, action="append", help="repeatable; default: all")
+    chosen = parser.parse_args().model or models
+    print(machine(), "\n")
+    speeds = ["tokens/s at the start", "at the end of the context"]
+    header = ["model", "parameters", "context", "precision", *speeds, "resident", "peak", "int8 KL"]
+    print_table(header, map(_row, chosen))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""What every family promises: however a sequence is run, it gets the same logits. A new family joins `MODELS`."""
+
+import numpy as np
+import pytest
+
+from engines import Sampling, load
+from engines.runner import Segment
+from tests.support.models import FIXTURES, GOLDEN, feed, greedy, ids_of, save_transformers_model, text_of
+
+MODELS = [*FIXTURES, "llama", "qwen3", "gpt2"]
+SETUPS = [("torch", "float32"), ("torch", "int8"), ("native", "float32"), ("native", "int8"), ("native", "bfloat16")]
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def folder(request, tmp_path_factory):
+    if request.param in FIXTURES:
+        return GOLDEN / request.param
+    folder = tmp_path_factory.mktemp(request.param)
+    save_transformers_model(folder, request.param)
+    return folder
+
+
+@pytest.fixture(params=SETUPS, ids="-".join)
+def engine(request, folder):
+    backend, precision = request.param
+    return load(folder, device="cpu", backend=backend, precision=precision)
+
+
+def some_ids(engine, seed=0):
+    return np.random.default_rng(seed).integers(engine.info.vocab_size, size=engine.info.context_length).tolist()
+
+
+def assert_same(engine, logits, reference):
+    """On the native backend, to the last bit."""
+    np.testing.assert_allclose(logits, reference, rtol=0, atol=0 if engine.info.backend == "native" else 2e-4)
+
+
+def test_whole_chunked_stepwise_and_resumed_runs_agree(engine):
+    runner, ids = engine.scheduler.runner, some_ids(engine)
+    whole = engine.logits(ids)
+    assert whole.dtype == np.float32
+    assert whole.std() > 0.1
+    for sizes in ([8, 1000], [5, 3, 29], [1]):
+        assert_same(engine, feed(runner, runner.new_state(), ids, sizes), whole)
+
+    # JuliaSLM's blocks end at 16 or 24 and at 48, so this resumes before, on and after a boundary.
+    original = runner.new_state()
+    for cut in (15, 48, len(ids) - 11):
+        feed(runner, original, ids[original.length : cut], [1000])
+        feed(runner, original.fork(cut), some_ids(engine, seed=1)[cut:], [1000])  # must not disturb the others
+        assert_same(engine, feed(runner, original.fork(cut), ids[cut:], [7]), whole[cut:])
+    if runner.rewinds:
+        assert_same(engine, feed(runner, original.fork(23), ids[23:], [1000]), whole[23:])
+
+
+def test_a_ragged_batch_equals_each_alone(engine):
+    runner, sequences = engine.scheduler.runner, [some_ids(engine, seed)[:60] for seed in range(4)]
+    states, rows = [runner.new_state() for _ in sequences], [[] for _ in sequences]
+    for sizes in ([17, 1, 30, 2], [1, 25, 1, 1], [1, 1, 1, 1], [41, 33, 28, 9]):
+        segments = []
+        for state, ids, size in zip(states, sequences, sizes, strict=True):
+            state.reserve(state.length + size)
+            segments.append(Segment(state, ids[state.length : state.length + size], size))
+        for own, part in zip(rows, np.split(runner.step(segments).copy(), np.cumsum(sizes)[:-1]), strict=True):
+            own += list(part)
+    for own, ids in zip(rows, sequences, strict=True):
+        assert_same(engine, own, engine.logits(ids[: len(own)]))
+
+
+def test_streams_agree_alone_together_and_from_the_cache(engine):
+    prompts = [some_ids(engine, seed)[:length] for seed, length in enumerate((1, 13, 30, 41))]
+    sampling = Sampling(temperature=1, seed=7, max_tokens=12) if engine.info.backend == "native" else greedy(12)
+    together = [[] for _ in prompts]
+    for index, delta in engine.stream_many(prompts, sampling):
+        together[index].append(delta)
+
+    def run(prompt, cached_tokens):
+        if not cached_tokens:
+            engine.scheduler.prefixes.clear()
+        deltas = list(engine.stream(prompt, sampling))
+        assert deltas[-1].usage.cached_tokens == cached_tokens
+        return ids_of(deltas), text_of(deltas)
+
+    for prompt, batched in zip(prompts, together, strict=True):
+        assert run(prompt, 0) == run(prompt, len(prompt) - 1) == (ids_of(batched), text_of(batched))
+        follow_up = [*prompt, *ids_of(batched), 3, 4]
+        assert run(follow_up, len(follow_up) - 3) == run(follow_up, 0)
+
+
+def test_scores_are_the_log_softmax_of_the_logits(engine):
+    ids = some_ids(engine)
+    logits = engine.logits(ids).astype(np.float64)
+    logprobs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    np.testing.assert_allclose(engine.score(ids), logprobs[np.arange(len(ids) - 1), ids[1:]], atol=2e-4)
