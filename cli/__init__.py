@@ -13,6 +13,7 @@ COMMANDS = {
     "serve": "serve the page and the API (the default)",
     "score": "measure bits per byte on a text",
     "prompts": "run a prompt set across models, into CSV or JSON Lines",
+    "check": "download a model and test that it is sound",
     "votes": "export the votes of blind comparisons",
 }
 

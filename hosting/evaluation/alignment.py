@@ -1,15 +1,12 @@
 """Finding each token's place in a text, even where the tokenizer dropped or changed part of it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from itertools import accumulate
 
-_CHARACTER = rb"[\xc0-\xff][\x80-\xbf]*|."
-_WORDS = re.compile(rb" ?(?:[A-Za-z0-9]+|%b)" % _CHARACTER, re.DOTALL)
-_CHARACTERS = re.compile(_CHARACTER, re.DOTALL)
-_FINE_LIMIT = 200  # bytes; comparing by character is quadratic
+_UNITS = re.compile(rb"[A-Za-z0-9]+|[\xc0-\xff][\x80-\xbf]*|.", re.DOTALL)  # a word, or else one character
 
 
 @dataclass(frozen=True)
@@ -36,17 +33,33 @@ def align(text: bytes, tokens: Sequence[bytes]) -> tuple[list[int], list[Change]
 
 
 def _pair_up(text: bytes, spelled: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Both sides in stretches that correspond: matched by word, then by character where the words differ."""
-    for written, read in _stretches(_WORDS, text, spelled):
-        if written == read:
-            yield written, read
-        elif max(len(written), len(read)) <= _FINE_LIMIT:
-            yield from _stretches(_CHARACTERS, written, read)
+    """Both sides in stretches that correspond, which are by turns different and equal."""
+    a, b = _UNITS.findall(text), _UNITS.findall(spelled)
+    a_next = b_next = 0
+    for i, j in _common_subsequence(a, b):
+        yield b"".join(a[a_next:i]), b"".join(b[b_next:j])
+        yield a[i], b[j]
+        a_next, b_next = i + 1, j + 1
+    yield b"".join(a[a_next:]), b"".join(b[b_next:])
+
+
+def _common_subsequence(a: Sequence[bytes], b: Sequence[bytes]) -> list[tuple[int, int]]:
+    """The index pairs of a longest one, by the bit-parallel method. difflib goes astray on repetitive text."""
+    places: defaultdict[bytes, int] = defaultdict(int)
+    for i, unit in enumerate(a):
+        places[unit] |= 1 << i
+    # Bit i of rows[j] is clear if a[i] lengthens what a[:i] has in common with b[:j].
+    rows = [ones := (1 << len(a)) - 1]
+    for unit in b:
+        matched = rows[-1] & places[unit]
+        rows.append(((rows[-1] + matched) | (rows[-1] - matched)) & ones)
+    pairs, i, j = [], len(a) - 1, len(b) - 1
+    while i >= 0 and j >= 0:
+        if a[i] == b[j]:
+            pairs.append((i, j))
+            i, j = i - 1, j - 1
+        elif rows[j + 1] >> i & 1:
+            i -= 1
         else:
-            yield written, read
-
-
-def _stretches(unit: re.Pattern[bytes], left: bytes, right: bytes) -> Iterator[tuple[bytes, bytes]]:
-    a, b = unit.findall(left), unit.findall(right)
-    for _, a_start, a_end, b_start, b_end in SequenceMatcher(None, a, b).get_opcodes():
-        yield b"".join(a[a_start:a_end]), b"".join(b[b_start:b_end])
+            j -= 1
+    return pairs[::-1]

@@ -73,7 +73,7 @@ class Score(ModelRun):
         examples = "; ".join(_describe(change) for change, _ in self._changes.most_common(_SHOWN_CHANGES))
         amount = f"{self.changed_bytes:,} byte{'s' * (self.changed_bytes != 1)}"
         return (
-            f"Its tokenizer drops or changes {amount} of this text ({examples}). "
+            f"Its tokenizer does not reproduce {amount} of this text ({examples}). "
             "The model predicted a different, usually easier text, so its score is not comparable."
         )
 

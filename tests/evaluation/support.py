@@ -1,0 +1,52 @@
+import asyncio
+from pathlib import Path
+
+import numpy as np
+
+from engines import Catalog, CatalogEntry, ModelPool
+from engines.text.chat_formats import Continuation
+from engines.text.hub_tokenizer import HubTokenizer
+from hosting.evaluation.runs import Evaluation
+from tests.support.scripted import ScriptedRunner, engine_over
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+
+
+class Guesser(ScriptedRunner):
+    """Finds every token equally likely, and remembers each window's ids."""
+
+    def __init__(self, width, seconds_per_step=0.0):
+        super().__init__(lambda ids: (), width, np.zeros(width), seconds_per_step)
+        self.states = []
+
+    def new_state(self):
+        self.states.append(super().new_state())
+        return self.states[-1]
+
+
+def guessing_engine(inner, *, seconds_per_step=0.0, **details):
+    """`inner` is a `tokenizers.Tokenizer`."""
+    tokenizer = HubTokenizer("test", inner)
+    runner = Guesser(tokenizer.size, seconds_per_step)
+    return engine_over(runner, tokenizer, {"continue": Continuation()}, width=tokenizer.size, **details)
+
+
+def pool_over(**engines):
+    """An exception in an engine's place is raised by its load."""
+
+    def load(entry, *_):
+        if isinstance(engines[entry.id], Exception):
+            raise engines[entry.id]
+        return engines[entry.id]
+
+    return ModelPool(Catalog(CatalogEntry(name, name, "unused") for name in engines), loader=load)
+
+
+def complete(pool, make_run, watch=lambda evaluation: None):
+    async def follow():
+        async for _ in evaluation.follow(0.005):
+            watch(evaluation)
+
+    evaluation = Evaluation(pool, map(make_run, pool.catalog))
+    asyncio.run(follow())
+    return evaluation.runs

@@ -1,0 +1,89 @@
+"""Bits per byte from the command, against a calculation that shares no code with it."""
+
+import json
+import math
+import random
+from pathlib import Path
+
+import pytest
+
+from cli import main
+from engines import Catalog
+
+SENTENCES = [
+    "The fern unrolled a new frond during the night. ",
+    "Naïve café owners in Zürich charge €3 for tea.\n",
+    "猫は庭で寝ています。",
+    "A fox 🦊 crossed the road, and the snail did not.\n\n",
+    "Папоротник растёт в тени. ",
+    "    return [leaf for leaf in plant if leaf.green]\n",
+    "The spelling <|endoftext|> is only text here. ",
+    "In 1842 Ward described his closely glazed cases. ",
+]
+
+
+def mixed_text(sentences):
+    draw = random.Random(0)
+    return "".join(f"{draw.randrange(1000)}. {draw.choice(SENTENCES)}" for _ in range(sentences))
+
+
+def model_folder(model_id):
+    from huggingface_hub import hf_hub_download
+
+    source = Catalog.read()[model_id].source
+    hf_hub_download(source, "tokenizer.json")
+    hf_hub_download(source, "model.safetensors")
+    return Path(hf_hub_download(source, "config.json")).parent
+
+
+def with_context(folder, length, copy):
+    copy.mkdir()
+    for file in folder.iterdir():
+        if file.name != "config.json":
+            (copy / file.name).symlink_to(file.resolve())
+    config = json.loads((folder / "config.json").read_text()) | {"max_position_embeddings": length}
+    (copy / "config.json").write_text(json.dumps(config))
+    return copy
+
+
+def reference(folder, text):
+    """The strided evaluation, after the token that separates documents. Returns (bits per byte, tokens, context)."""
+    import torch
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    # AutoTokenizer rebuilds SmolLM2's as GPT-2's, without the step in its file that splits off digits.
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"))
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    ids = [tokenizer.convert_tokens_to_ids("<|endoftext|>")]
+    ids += tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+    context, nats, scored = model.config.max_position_embeddings, 0.0, 1
+    for begin in range(0, len(ids), context // 2):
+        window = torch.tensor(ids[begin : begin + context])
+        with torch.inference_mode():
+            hidden = model.base_model(window[None], use_cache=False).last_hidden_state[0]
+            for at in range(scored - begin, len(window), 256):
+                targets = window[at : at + 256]
+                logits = model.lm_head(hidden[at - 1 : at - 1 + len(targets)])
+                nats += torch.nn.functional.cross_entropy(logits, targets, reduction="sum").item()
+        if (scored := begin + len(window)) == len(ids):
+            break
+    return nats / math.log(2) / len(text.encode()), len(ids) - 1, context
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model_id", "context"), [("gpt2", None), ("smollm2-135m", 512)])
+def test_bits_per_byte_match_transformers(model_id, context, tmp_path, capsys):
+    folder = model_folder(model_id)
+    if context:
+        folder = with_context(folder, context, tmp_path / model_id)
+    text = mixed_text(70)
+    (tmp_path / "text.txt").write_bytes(text.encode())
+
+    assert main(["score", str(tmp_path / "text.txt"), "--model", str(folder), "--precision", "float32", "--json"]) == 0
+    (score,) = json.loads(capsys.readouterr().out)["scores"]
+
+    expected, tokens, context = reference(folder, text)
+    print(f"{model_id}: {score['bits_per_byte']} against {expected}, {tokens} tokens in windows of {context}")
+    assert tokens > context
+    assert (score["tokens"], score["bytes"], score["changed_bytes"]) == (tokens, len(text.encode()), 0)
+    assert score["bits_per_byte"] == pytest.approx(expected, rel=1e-3)
