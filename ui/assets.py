@@ -5,5 +5,6 @@ from pathlib import Path
 STATIC = Path(__file__).with_name("static")
 
 
-def read_assets(*names: str) -> str:
+def read_assets(*names: str | Path) -> str:
+    """Files in `static/` by name, or others by absolute path, joined."""
     return "\n".join((STATIC / name).read_text(encoding="utf-8") for name in names)

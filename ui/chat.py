@@ -16,11 +16,18 @@ from engines import EngineError, ModelPool, RequestError
 from hosting.limits import LimitError
 from hosting.settings import Settings
 from ui.assets import read_assets
+from ui.chat_files import MAX_CHATS
 from ui.conversation import Conversation, Text
-from ui.events import BACKGROUND
-from ui.model_panel import ModelPanel
+from ui.events import BACKGROUND, payload
+from ui.saved_chats import saved_chat_functions
+from ui.setup_panel import SetupPanel, report_failure
 from ui.turn_view import TurnView
 from ui.turns import TurnRunner, follow
+
+_SCRIPTS = (
+    *("dom.js", "transcript.js", "composer.js", "setup.js"),
+    *("chat_store.js", "chat_export.js", "chat_list.js", "chat_library.js", "chat.js"),
+)
 
 # kind of model: (heading, examples)
 _WELCOME = {
@@ -56,20 +63,24 @@ class ChatTab:
     def __init__(self, page: gr.Blocks, pool: ModelPool, settings: Settings) -> None:
         self._pool, self._limits = pool, settings.limits
         self._running: dict[str | None, TurnRunner] = {}  # by session, so that Stop finds its reply
-        with gr.Row(elem_id="chat-tab"):
+        chat = gr.HTML(
+            html_template=_frame(),
+            js_on_load=read_assets(*_SCRIPTS),
+            server_functions=saved_chat_functions(self._limits),
+            apply_default_css=False,
+            elem_id="chat",
+            render=False,
+            file_limits={"maxBytes": self._limits.upload_bytes, "maxChats": MAX_CHATS},
+        )
+        with gr.Row(elem_id="chat-tab", elem_classes="workbench"):
             with gr.Column(elem_classes="model-panel"):
-                self._panel = ModelPanel(page, pool)
-            chat = gr.HTML(
-                html_template=_frame(),
-                js_on_load=read_assets("dom.js", "transcript.js", "composer.js", "chat.js"),
-                apply_default_css=False,
-                elem_id="chat",
-            )
+                self._panel = SetupPanel(page, pool, "chat", chat, "#chat .composer textarea")
+            chat.render()
         # Updates are plain data already; skipping postprocess saves a thread hop and a copy for each.
         replied = chat.submit(
             self._reply, self._panel.inputs, chat, postprocess=False, trigger_mode="multiple", **BACKGROUND
         )
-        replied.failure(None, js="() => document.querySelector('#chat .chat').dispatchEvent(new Event('lost'))")
+        report_failure(replied, chat)
         self._panel.refresh_after(replied)
         # Not `cancels`, which would cut the stream before the stopped reply's last text and figures.
         chat.stop(self._stop, queue=False, trigger_mode="multiple", **BACKGROUND)
@@ -77,10 +88,11 @@ class ChatTab:
     async def _reply(
         self, values: dict[Any, Any], event: gr.EventData, visitor: gr.Request
     ) -> AsyncGenerator[dict[str, Any], None]:
-        """Yields {"id", "turn"} as the reply grows, or ends with {"id", "refusal"} if nothing was written."""
-        request_id = event._data.get("id") if isinstance(event._data, dict) else None
+        """Yields {"id", "turn", "setup"} as the reply grows, or ends with {"id", "refusal"} if nothing was written."""
+        request_id = payload(event)["id"]
         try:
-            runner = self._start(event._data, values)
+            setup = self._panel.link(values).setup()
+            runner = self._start(payload(event), values)
         except (EngineError, LimitError) as error:
             yield {"id": request_id, "refusal": str(error)}
             return
@@ -95,7 +107,7 @@ class ChatTab:
                     if reply.error and not reply.text:
                         yield {"id": request_id, "refusal": reply.error}
                     else:
-                        yield {"id": request_id, "turn": view.render(runner.progress)}
+                        yield {"id": request_id, "turn": view.render(runner.progress), "setup": setup}
         finally:
             if self._running.get(visitor.session_hash) is runner:
                 del self._running[visitor.session_hash]
@@ -108,9 +120,7 @@ class ChatTab:
             raise RequestError("The server cannot read this conversation. Reload the page to start anew.") from None
         if not request.message.strip():
             raise RequestError("The message is empty. Write something, then send it.")
-        self._limits.check_message(request.message)
-        self._limits.check_message(conversation.system, "system prompt")
-        self._limits.check_history(conversation.characters())
+        conversation.check(self._limits, request.message)
         return TurnRunner(self._pool, self._panel.choice(values), conversation, request.message)
 
     async def _stop(self, visitor: gr.Request) -> None:
@@ -126,4 +136,8 @@ def _frame() -> str:
         + "</div></div>"
         for kind, (heading, examples) in _WELCOME.items()
     )
-    return f'<div class="chat">{welcomes}<div class="transcript"></div><div class="composer"></div></div>'
+    return (
+        '<div class="chat"><div class="chat-bar"></div><div class="talk"><div class="chat-notice"></div>'
+        f'{welcomes}<div class="transcript"></div><div class="composer"></div></div>'
+        '<aside class="chat-list" aria-label="Saved chats"></aside></div>'
+    )

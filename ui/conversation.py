@@ -9,14 +9,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from engines import Message
+from hosting.limits import Limits
 
 
-def _well_formed(value: object) -> object:
+def well_formed(text: str) -> str:
     """Browsers allow half of a surrogate pair in a string. Tokenizers and JSON encoders do not."""
-    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-Text = Annotated[str, BeforeValidator(_well_formed)]
+Text = Annotated[str, BeforeValidator(lambda value: well_formed(value) if isinstance(value, str) else value)]
 Ending = Literal["finished", "token_limit", "context_full", "stopped", "failed"]
 
 
@@ -60,6 +61,12 @@ class Conversation(_Record):
 
     def characters(self) -> int:
         return sum(len(turn.message) + len(turn.reply.text) for turn in self.turns)
+
+    def check(self, limits: Limits, message: str) -> None:
+        """Raises `LimitError` unless a reply to `message` may be asked for."""
+        limits.check_message(message)
+        limits.check_message(self.system, "system prompt")
+        limits.check_history(self.characters())
 
     def prompt_for(self, message: str) -> list[Message]:
         """The messages that ask for a reply to `message`.

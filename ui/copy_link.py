@@ -10,7 +10,7 @@ from gradio.blocks import Block
 from engines import EngineError
 from hosting.limits import LimitError
 from ui.assets import read_assets
-from ui.events import BACKGROUND
+from ui.events import BACKGROUND, payload
 from ui.links import Link
 
 
@@ -29,7 +29,7 @@ def copy_link_button(
     )
 
     async def build(values: dict[Any, Any], event: gr.EventData) -> dict[str, str]:
-        prompt = event._data.get("prompt") if isinstance(event._data, dict) else None
+        prompt = payload(event).get("prompt")
         answer = {"id": uuid4().hex}  # the browser only hears of a value that differs from the last
         try:
             return answer | {"query": describe(values, prompt if isinstance(prompt, str) else "").query()}

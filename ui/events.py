@@ -1,6 +1,17 @@
-"""Arguments that the page's event listeners share."""
+"""What the page's event listeners share."""
 
 from typing import Any
 
+import gradio as gr
+
 #: No spinner over the outputs, since we draw our own progress, and no entry in Gradio's API page.
 BACKGROUND: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+
+
+def payload(event: gr.EventData) -> dict[str, Any]:
+    """What a script passed to `trigger`. Its `id` is a number or None, and so is safe to send back.
+
+    Gradio would take an echoed object that is shaped like its `FileData` for a file to serve.
+    """
+    data = event._data if isinstance(event._data, dict) else {}
+    return {**data, "id": data["id"] if isinstance(data.get("id"), int) else None}

@@ -14,7 +14,7 @@ import gradio as gr
 
 from engines import Catalog, RequestError, Sampling
 from hosting.limits import LimitError
-from ui.sampling_controls import _SLIDERS as SLIDERS
+from ui.sampling_controls import FORMATS, SLIDERS
 
 TABS = ("chat", "compare", "evaluate", "playground", "status")
 MAX_MODELS = 8
@@ -38,12 +38,19 @@ class Link:
         """Whether the link sets anything in `tab`, beyond opening it."""
         return self.tab == tab and replace(self, problems=()) != Link(tab=tab)
 
+    def setup(self) -> dict[str, Any]:
+        """The first model, the system prompt and the settings, by their names in a link. Saved chats keep this."""
+        numbers = {name: getattr(self.sampling, name) for name in _NUMBERS}
+        if numbers["seed"] is not None:
+            numbers["seed"] = str(numbers["seed"])  # JavaScript would round a long one
+        named = {"model": next(iter(self.models), None), **numbers, "format": self.chat_format, "system": self.system}
+        return {name: value for name, value in named.items() if value not in (None, "")}
+
     def query(self) -> str:
         """The part of the address from `?` on. Raises `LimitError` if it is too long to work."""
         pairs = [("tab", self.tab), *(("model", model) for model in self.models)]
-        pairs += [(name, value) for name in _NUMBERS if (value := getattr(self.sampling, name)) is not None]
-        texts = {"format": self.chat_format, "system": self.system, "prompt": self.prompt}
-        pairs += [(name, text) for name, text in texts.items() if text]
+        pairs += [(name, value) for name, value in self.setup().items() if name != "model"]
+        pairs += [("prompt", self.prompt)] if self.prompt else []
         query = "?" + urlencode(pairs, quote_via=quote, errors="replace")
         if len(query) > MAX_QUERY_CHARACTERS:
             raise LimitError(
@@ -79,6 +86,8 @@ def parse_link(pairs: Iterable[tuple[str, str]], catalog: Catalog | None = None)
     tab = given.get("tab", TABS[0]).lower()
     if tab not in TABS:
         problems.append(f"There is no tab {_quoted(tab)}. The tabs are: {', '.join(TABS)}.")
+    if (chat_format := given.get("format") or None) not in (None, *FORMATS):
+        problems.append(f"There is no format {_quoted(given['format'])}. The formats are: {', '.join(FORMATS)}.")
 
     numbers: dict[str, Any] = {}
     for name in filter(given.__contains__, _NUMBERS):
@@ -90,7 +99,7 @@ def parse_link(pairs: Iterable[tuple[str, str]], catalog: Catalog | None = None)
         tab=tab if tab in TABS else TABS[0],
         models=tuple(models[:MAX_MODELS]),
         sampling=Sampling(**numbers),
-        chat_format=given.get("format") or None,
+        chat_format=chat_format if chat_format in FORMATS else None,
         system=given.get("system", ""),
         prompt=given.get("prompt", ""),
         problems=tuple(dict.fromkeys(problems)),

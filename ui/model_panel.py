@@ -1,7 +1,7 @@
 """One model's controls: the dropdown, its card, the system prompt and the sampling settings."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any
 
 import gradio as gr
@@ -22,7 +22,8 @@ PROGRESS_SECONDS = 0.25
 class ModelPanel:
     """Create it inside a layout. A handler takes `inputs`, and passes what it receives to `choice`."""
 
-    def __init__(self, page: gr.Blocks, pool: ModelPool) -> None:
+    def __init__(self, pool: ModelPool, start: Callable[..., Dependency]) -> None:
+        """`start` is the event listener on which the chosen model is first loaded, such as `page.load`."""
         self._pool = pool
         default = pool.catalog.default
         self.model = gr.Dropdown(
@@ -33,17 +34,29 @@ class ModelPanel:
             elem_classes="model-choice",
         )
         self._card = gr.HTML(card_html(default, None), apply_default_css=False, js_on_load=None)
-        self.system = gr.Textbox(label="System prompt", placeholder="Optional: how to behave", lines=2, max_lines=8)
+        self.system = gr.Textbox(
+            label="System prompt",
+            placeholder="Optional: how to behave",
+            lines=2,
+            max_lines=8,
+            elem_classes="system-prompt",
+        )
         self._sampling = SamplingControls(pool)
         self._watchers = gr.State([])  # per visitor: holds the one call of `_watch_load` that may write the card
         self.inputs: set[Block] = {self.model, self.system, *self._sampling.components}
+        self.outputs = [self.model, self.system, *self._sampling.components]
 
-        chosen = gr.on([page.load, self.model.change], trigger_mode="multiple", **self._refresh_arguments())
-        self.refresh_after(
-            chosen.then(
-                self._watch_load, [self.model, self._watchers], self._card, trigger_mode="multiple", **BACKGROUND
+        for listener in (start, self.model.change):
+            chosen = listener(trigger_mode="multiple", **self._refresh_arguments())
+            self.refresh_after(
+                chosen.then(
+                    self._watch_load, [self.model, self._watchers], self._card, trigger_mode="multiple", **BACKGROUND
+                )
             )
-        )
+
+    def set_to(self, choice: ModelChoice, system: str) -> dict[Component, Any]:
+        """Updates for `outputs` that show this choice."""
+        return {self.model: choice.model_id, self.system: system, **self._sampling.set_to(choice)}
 
     def choice(self, values: Mapping[Any, Any]) -> ModelChoice:
         """Raises `EngineError` for a setting that makes no sense."""

@@ -42,7 +42,7 @@ def build_page(pool: ModelPool, settings: Settings) -> gr.Blocks:
         async def follow_link(request: gr.Request) -> Any:
             link = read_link(request, pool.catalog)
             if link.problems:
-                gr.Warning("<br>".join(map(escape, link.problems)), None, title="Part of this link was left out")
+                gr.Warning("<br>".join(["Part of this link was left out.", *map(escape, link.problems)]), duration=None)
             return gr.skip() if link.tab == TABS[0] else gr.Tabs(selected=link.tab)
 
         page.load(follow_link, None, tabs, **BACKGROUND).then(None, js="() => dispatchEvent(new Event('link-read'))")

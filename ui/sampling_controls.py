@@ -6,6 +6,7 @@ request carries just the controls that the visitor has moved from there. The eng
 
 import re
 from collections.abc import Mapping
+from html import escape
 from typing import Any, NamedTuple
 
 import gradio as gr
@@ -36,7 +37,7 @@ _FURTHER_SLIDERS = {
     "presence_penalty": _Slider("Presence penalty", -2, 2, 0.05, "0 is off"),
     "frequency_penalty": _Slider("Frequency penalty", -2, 2, 0.05, "0 is off"),
 }
-SLIDERS = _SLIDERS = _MAIN_SLIDERS | _FURTHER_SLIDERS
+SLIDERS = _MAIN_SLIDERS | _FURTHER_SLIDERS
 FORMATS = {
     "template": "The model's chat template",
     "continue": "Continue the last message alone",
@@ -94,9 +95,21 @@ class SamplingControls:
     def follow_defaults(self, model_id: str, values: Mapping[Any, Any]) -> dict[Component, Any]:
         """Updates that put the controls at the model's defaults, except those that the visitor moved for this model."""
         start = {"model": model_id, **starting_values(self._pool, model_id)}
-        if values[self._start] == start:
+        shown = values[self._start]
+        still_loading = self._pool.info(model_id) is None and isinstance(shown, dict) and shown.get("model") == model_id
+        if shown == start or still_loading:
             return {}
         return self._show(start, keep=self._moved(model_id, values))
+
+    def set_to(self, choice: ModelChoice) -> dict[Component, Any]:
+        """Updates that show `choice`, whose numbers must be within the sliders' ranges."""
+        seed = None if choice.sampling.seed is None else str(choice.sampling.seed)
+        numbers = {name: getattr(choice.sampling, name) for name in SLIDERS}
+        given = {name: value for name, value in {**numbers, "seed": seed}.items() if value is not None}
+        # With no starting value they count as moved, even if equal to a default that only shows until the load.
+        start = {"model": choice.model_id, **starting_values(self._pool, choice.model_id), **dict.fromkeys(given)}
+        updates = self._show(start, keep={"chat_format": choice.chat_format} if choice.chat_format else {})
+        return updates | {self._controls[name]: value for name, value in given.items()}
 
     async def _reset(self, start: dict[str, Any]) -> dict[Component, Any]:
         return self._show({"model": start["model"], **starting_values(self._pool, start["model"])}, keep={})
@@ -104,10 +117,14 @@ class SamplingControls:
     def _show(self, start: dict[str, Any], keep: Mapping[str, Any]) -> dict[Component, Any]:
         updates = {control: start[name] for name, control in self._controls.items() if name not in keep}
         info = self._pool.info(start["model"])
-        formats = info.chat_formats if info else ()
+        chosen = keep.get("chat_format", start["chat_format"])
+        formats = info.chat_formats if info else (chosen,) if chosen else ()
+        if chosen and chosen not in formats:
+            gr.Warning(escape(f"This model has no prompt format “{chosen}”, so it uses its own."))
+            chosen = start["chat_format"]
         updates[self._format] = gr.update(
             choices=[(FORMATS.get(name, name), name) for name in formats],
-            value=keep.get("chat_format", start["chat_format"]),
+            value=chosen,
             visible=len(formats) > 1,
         )
         return {self._start: start, **updates}

@@ -56,7 +56,9 @@ def appearance() -> dict[str, Any]:
     )
     return {
         "theme": theme,
-        "css": read_assets("page.css", "model_panel.css", "transcript.css", "composer.css", "chat.css"),
+        "css": read_assets(
+            "page.css", "model_panel.css", "transcript.css", "composer.css", "chat.css", "chat_list.css"
+        ),
         "favicon_path": STATIC / "logo.svg",
         "footer_links": [],
     }

@@ -8,7 +8,7 @@ from hosting.limits import Limits
 from tests.page.site import Model, last_message
 
 
-def test_retry_edit_undo_and_clear_change_what_the_model_sees(visit):
+def test_retry_edit_undo_and_new_chat_change_what_the_model_sees(visit):
     model = Model(lambda prompt: f"**Reply {len(model.prompts)}**")
     visitor = visit({"chat": model})
     first = "  def f():\n\tx = <b>猫</b> & **y**"
@@ -43,7 +43,7 @@ def test_retry_edit_undo_and_clear_change_what_the_model_sees(visit):
     assert model.prompts[-1] == "<|im_start|>user\nedited<|im_end|>\n<|im_start|>assistant\n"
     assert visitor.copy("Copy message") == "edited"
 
-    visitor.button("Clear").click()
+    visitor.button("New chat").click()
     expect(visitor.turns).to_have_count(0)
     visitor.button("Write a short poem about a snail.").click()
     visitor.wait_for_end(1)
@@ -103,5 +103,5 @@ def test_a_refused_message_stays_in_the_box(visit):
 
     expect(visitor.ask("x" * 50)).to_have_text("Hello.")
     expect(visitor.refusal).to_be_hidden()
-    refused("more", "Clear it to start a new one")
+    refused("more", "passed the limit of 55 characters")
     expect(visitor.turns).to_have_count(1)

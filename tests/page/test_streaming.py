@@ -99,7 +99,7 @@ def test_visitors_neither_see_nor_stop_nor_wait_for_each_other(serve, new_visito
 
     second.send("fig")
     expect(second.replies.last).to_contain_text("fig")
-    second.button("Clear").click()
+    second.button("New chat").click()
     expect(second.turns).to_have_count(0)
     first.page.close()
     wait_until(lambda: not model.engine.scheduler.busy)

@@ -1,6 +1,5 @@
-"""The Playground tab: a text that the model continues, token by token."""
+"""The Playground tab: a text that the model continues, and what it thought of each token."""
 
+from ui.playground.tab import PlaygroundTab
 
-class PlaygroundTab:
-    def __init__(self, page: object, pool: object, settings: object) -> None:
-        pass
+__all__ = ["PlaygroundTab"]

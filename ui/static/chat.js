@@ -1,4 +1,4 @@
-// The Chat tab in the browser. Gradio runs this with `element`, `props`, `trigger` and `watch` in scope.
+// The Chat tab in the browser. Gradio runs this with `element`, `props`, `server`, `trigger` and `watch` in scope.
 
 const LOST = "The request did not complete. Try again.";
 const STORAGE_KEY = "terrarium.chat";
@@ -16,7 +16,23 @@ const composer = new Composer(root.querySelector(".composer"), {
   // Enter during a reply does nothing, but right after Stop it must not be lost.
   send: () => (!request || request.stopping) && interrupt(() => send(composer.take())),
   stop: () => request && interrupt(() => {}),
-  clear: () => interrupt(() => cutTo(0)),
+});
+const library = new ChatLibrary(root, {
+  transcript,
+  interrupt,
+  busy: () => Boolean(request || root.querySelector(".editor")),
+  restoreSetup: (setup) => panel.restore(setup),
+  shown: () => {
+    composer.refusal = "";
+    refresh();
+    if (!transcript.turns.length) composer.focus();
+  },
+});
+const panel = new SetupChannel(({ linked, prompt }) => {
+  if (linked && !library.unsaved) library.startNew();
+  if (linked && composer.text !== prompt) composer.restore(prompt);
+  if (library.unsaved) library.save();
+  library.catchUp();
 });
 
 function send(text) {
@@ -36,7 +52,7 @@ function ask(index, message, giveBack) {
 
 /** Run `next` once no reply is being written, stopping the one that is. */
 function interrupt(next) {
-  if (!request) return next();
+  if (!request) return panel.whenSet(next);
   if (request.started && !request.stopping) trigger("stop");
   Object.assign(request, { stopping: true, next });
 }
@@ -44,19 +60,16 @@ function interrupt(next) {
 function undo(index) {
   composer.restore(transcript.turns[index].record.message);
   composer.focus();
-  cutTo(index);
-}
-
-function cutTo(count) {
-  transcript.splice(count);
+  transcript.splice(index);
   composer.refusal = "";
+  library.save();
   refresh();
 }
 
-function show(turn) {
+function show({ turn, setup }) {
   // A Stop that overtook its request would find nothing to stop, so an early one waits until now.
   if (!request.started && request.stopping) trigger("stop");
-  request.started = true;
+  Object.assign(request, { started: true, setup });
   transcript.updateLast(turn);
   if (turn.record.reply.ending) finish();
   else refresh();
@@ -67,6 +80,7 @@ function refuse(message) {
   request.giveBack();
   composer.refusal = message;
   request.next = () => {}; // a waiting Send would send the refused text again
+  request.setup = null; // there is nothing new to save
   finish();
 }
 
@@ -81,8 +95,9 @@ function giveUp() {
 }
 
 function finish() {
-  const { next } = request;
+  const { next, setup } = request;
   request = null;
+  if (setup) library.save(setup);
   refresh();
   next();
 }
@@ -97,29 +112,31 @@ watch("value", () => {
   const update = JSON.parse(JSON.stringify(props.value)); // a copy: Gradio patches its own in place
   if (!request || update.id !== request.id) return;
   if (update.refusal) refuse(update.refusal);
-  else show(update.turn);
+  else show(update);
 });
 
-root.addEventListener("lost", giveUp);
+element.addEventListener("lost", giveUp);
 
 // Gradio reloads the page after any dropped connection, which must not cost the conversation or the draft.
 addEventListener("pagehide", () => {
   giveUp();
-  withStorage((storage) => {
-    storage.removeItem(STORAGE_KEY); // if the new one is too large, the old one must not come back in its place
-    storage.setItem(STORAGE_KEY, JSON.stringify({ transcript: transcript.snapshot(), draft: composer.text }));
-  });
+  const chat = { ...library.chat, turns: [] };
+  remember(STORAGE_KEY, { transcript: transcript.snapshot(), draft: composer.text, chat, unsaved: library.unsaved });
+  remember(`${STORAGE_KEY}.setup`, chat.setup);
 });
+
+// The Playground shows the prompt that this chat would send.
+addEventListener("open-chat-wanted", ({ detail: give }) => give({ ...library.current, draft: composer.text }));
 
 root.addEventListener("click", ({ target }) => {
-  if (!request && target.matches(".examples button")) send(target.textContent);
+  if (!request && target.matches(".examples button")) interrupt(() => send(target.textContent));
 });
 
-withStorage((storage) => {
-  const saved = JSON.parse(storage.getItem(STORAGE_KEY));
-  if (!saved) return;
+recall(STORAGE_KEY, (saved) => {
   transcript.restore(saved.transcript);
   composer.restore(saved.draft);
+  Object.assign(library, { chat: saved.chat ?? library.chat, unsaved: saved.unsaved });
 });
+library.draw();
 refresh();
 composer.focus();

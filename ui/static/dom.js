@@ -2,17 +2,26 @@
 
 const ICONS = {
   clear: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  chats: "M4 6h16M4 12h16M4 18h10",
+  close: "M6 6l12 12M18 6L6 18",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   edit: "M4 20l1-5L16 4l4 4L9 19zM14 6l4 4",
+  export: "M12 4v11M7 11l5 5 5-5M5 20h14",
+  import: "M12 16V5M7 9l5-5 5 5M5 20h14",
+  inspect: "M10.5 4a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13M15.5 15.5L20 20",
   link: "M10 14a4.5 4.5 0 0 0 6.4 0l3-3A4.5 4.5 0 0 0 13 4.6l-1 1M14 10a4.5 4.5 0 0 0-6.4 0l-3 3A4.5 4.5 0 0 0 11 19.4l1-1",
+  new: "M12 5v14M5 12h14",
+  next: "M9 6l6 6-6 6",
+  previous: "M15 6l-6 6 6 6",
+  redo: "M15 14l5-5-5-5M20 9H10a5.5 5.5 0 0 0 0 11h3",
   retry: "M20 4v5h-5M20 9a8.3 8.3 0 1 0 .3 5",
   send: "M12 19V5M6 11l6-6 6 6",
   stop: "M7 7h10v10H7z",
   undo: "M9 14L4 9l5-5M4 9h10a5.5 5.5 0 0 1 0 11h-3",
 };
 
-function iconButton(action, label, { showLabel = false } = {}) {
-  const icon = `<svg viewBox="0 0 24 24" aria-hidden="true"><path d="${ICONS[action]}"/></svg>`;
+function iconButton(action, label, { showLabel = false, icon: shape = action } = {}) {
+  const icon = `<svg viewBox="0 0 24 24" aria-hidden="true"><path d="${ICONS[shape]}"/></svg>`;
   const content = showLabel ? `>${icon}${label}` : `aria-label="${label}" title="${label}">${icon}`;
   return `<button type="button" class="icon" data-action="${action}" ${content}</button>`;
 }
@@ -48,6 +57,15 @@ function morphContent(element, html) {
   morph(element, target);
 }
 
+/** An element that holds untrusted text. */
+function textElement(tag, className, textContent) {
+  return Object.assign(document.createElement(tag), { className, textContent });
+}
+
+function counted(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
 function fitHeight(textarea) {
   textarea.style.height = "auto";
   textarea.style.height = `${textarea.scrollHeight}px`;
@@ -64,8 +82,23 @@ function withStorage(use) {
   try {
     use(sessionStorage);
   } catch (error) {
-    console.warn("The conversation will not survive a reload.", error);
+    console.warn("This work will not survive a reload.", error);
   }
+}
+
+/** Keep `value` in this tab's storage, for `recall` after a reload. */
+function remember(key, value) {
+  withStorage((storage) => {
+    storage.removeItem(key); // if the new one is too large, the old one must not come back in its place
+    storage.setItem(key, JSON.stringify(value ?? null));
+  });
+}
+
+function recall(key, use) {
+  withStorage((storage) => {
+    const value = JSON.parse(storage.getItem(key));
+    if (value) use(value);
+  });
 }
 
 async function copyText(text, button) {

@@ -1,0 +1,158 @@
+"""Continuing a text, with every token's probability and alternatives. No Gradio here."""
+
+import asyncio
+import json
+import logging
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from engines import Delta, Engine, EngineError, ModelPool, Progress, RequestError, TokenLogprob
+from ui.conversation import Ending, Text
+from ui.playground.tokens import TokenWriter
+from ui.status import progress_html, working_html
+from ui.turns import LOAD_POLL_SECONDS, REPLY_SHARE, UPDATE_SECONDS, ModelChoice
+
+log = logging.getLogger(__name__)
+
+ALTERNATIVES = 10
+
+
+class Passage(BaseModel):
+    """A text, and the ids that `model` made of it unless it has been edited since."""
+
+    text: Text
+    model: str | None = None
+    ids: list[int] | None = None
+    scored: bool = False  # whether the browser has these tokens' probabilities
+
+
+class Continuation:
+    """Starts at once on the running event loop. With `write` off, it only scores the text.
+
+    A failure ends up in `error`, never raised.
+    """
+
+    def __init__(self, pool: ModelPool, choice: ModelChoice, passage: Passage, *, write: bool) -> None:
+        self.ending: Ending | None = None
+        self.error: str | None = None
+        self._choice, self._passage, self._write = choice, passage, write
+        self._progress: Progress | None = None
+        # The ids decide, not the text: encoding a text anew can split it differently, and cannot split a character.
+        self._ids = passage.ids if passage.model == choice.model_id else None
+        self._appends = bool(self._ids) and passage.scored and write
+        self._lines: list[str] = []  # a token each
+        self._notes: list[str] = []
+        self._rate: float | None = None
+        self._written = 0
+        self._task = asyncio.create_task(self._run(pool))
+
+    def stop(self) -> None:
+        if not self.ending:
+            self.ending = "stopped"
+            self._task.cancel()
+
+    async def updates(self) -> AsyncGenerator[dict[str, Any], None]:
+        """The state so far, at the rate that browsers keep up with. Closing the generator stops the work."""
+        try:
+            while not self.ending:
+                yield self._state()
+                await asyncio.wait([self._task], timeout=UPDATE_SECONDS)
+            yield self._state()
+        finally:
+            self.stop()
+
+    def _state(self) -> dict[str, Any]:
+        waiting = progress_html(self._progress) if self._progress else working_html("Reading the text")
+        return {
+            "model": self._choice.model_id,
+            "appends": self._appends,  # whether `tokens` follow those that were sent, or replace them
+            # One growing string: Gradio then sends only its new end, and a skipped update loses nothing.
+            "tokens": "".join(self._lines),
+            "status": "" if self._lines or self.ending else waiting,
+            "notes": " ".join(self._notes),
+            "written": self._written,
+            "rate": self._rate,
+            "ending": self.ending,
+            "error": self.error,
+        }
+
+    async def _run(self, pool: ModelPool) -> None:
+        try:
+            with pool.lease(self._choice.model_id) as lease:
+                while not lease.ready():
+                    self._progress = lease.progress
+                    await asyncio.sleep(LOAD_POLL_SECONDS)
+                self._progress = None
+                await self._generate(lease.engine())
+        except EngineError as error:
+            self.ending, self.error = "failed", str(error)
+        except Exception as error:
+            log.exception("A continuation by %s failed", self._choice.model_id)
+            self.ending = "failed"
+            self.error = f"The request failed ({type(error).__name__}). Try again; the server's log has details."
+
+    async def _generate(self, engine: Engine) -> None:
+        info, writer = engine.info, TokenWriter(engine)
+        if "logprobs" not in info.capabilities:
+            raise RequestError("This model does not report probabilities. Choose another, or use it in Chat.")
+        sampling = replace(self._choice.sampling.over(info.defaults), logprobs=ALTERNATIVES)
+        if not self._appends:
+            sampling = replace(sampling, prompt_logprobs=ALTERNATIVES)
+        if not self._write:
+            sampling = replace(sampling, max_tokens=1)  # which is thrown away
+        ids = await asyncio.to_thread(self._encode, engine)
+        window = self._window(ids, writer.start_ids, info.context_length, sampling.max_tokens)
+
+        described = self._appends
+        if self._appends:
+            await asyncio.to_thread(writer.skip, ids)
+        async with aclosing(await asyncio.to_thread(engine.astream, window, sampling)) as deltas:
+            async for delta in deltas:
+                if not described:
+                    # A start token that was moved up to the window does not predict the token after it.
+                    scores = delta.prompt_logprobs[len(writer.start_ids) if len(window) < len(ids) else 0 :]
+                    padded = [None] * (len(ids) - len(scores)) + list(scores)
+                    self._lines += await asyncio.to_thread(_lines, writer, zip(ids, padded, strict=True))
+                    described = True
+                self._add(writer, delta, sampling.max_tokens)
+        if not self.ending:
+            raise RuntimeError("the stream ended without a finish reason")
+
+    def _encode(self, engine: Engine) -> list[int]:
+        if self._ids:
+            return self._ids
+        text = self._passage.text
+        ids = engine.encode(text)
+        if text and engine.decode(ids[len(engine.encode("")) :], keep_special=True) != text:
+            self._notes.append("The tokenizer changed the text, which now shows what the model read. Undo has yours.")
+        return ids or engine.prompt_ids("")
+
+    def _window(self, ids: list[int], start_ids: list[int], context: int, max_tokens: int | None) -> list[int]:
+        """The ids that the model reads: all of them, or the start token and as many of the last as leave room."""
+        if len(ids) < context:
+            return ids
+        room = context - max(1, min(max_tokens or context, int(context * REPLY_SHARE)))
+        window = start_ids + ids[len(start_ids) - room :]
+        self._notes.append(f"Left out to fit the {context:,}-token context: the first {len(ids) - room:,} tokens.")
+        return window
+
+    def _add(self, writer: TokenWriter, delta: Delta, max_tokens: int | None) -> None:
+        if not self._write:
+            self.ending = "finished"
+            return
+        self._lines += _lines(writer, zip(delta.token_ids, delta.logprobs, strict=True))
+        self._written += len(delta.token_ids)
+        if delta.timings:
+            self._rate = delta.timings.tokens_per_second or None
+        if delta.finish_reason == "stop":
+            self.ending = "finished"
+        elif delta.finish_reason == "length":
+            self.ending = "token_limit" if self._written == max_tokens else "context_full"
+
+
+def _lines(writer: TokenWriter, tokens: Iterable[tuple[int, TokenLogprob | None]]) -> list[str]:
+    return [json.dumps(writer.write(*token), separators=(",", ":")) + "\n" for token in tokens]
