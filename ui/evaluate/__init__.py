@@ -1,3 +1,5 @@
-class EvaluateTab:
-    def __init__(self, page, pool, settings):
-        pass
+"""The Evaluate tab: score a text, or run a prompt set, on several models."""
+
+from ui.evaluate.tab import EvaluateTab
+
+__all__ = ["EvaluateTab"]

@@ -1,0 +1,111 @@
+"""The choice of models, and the settings of both desks. An empty setting leaves each model its own default."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import gradio as gr
+from gradio.blocks import Block
+
+from engines import Catalog, CatalogEntry, RequestError, Sampling
+from hosting.evaluation.replies import SETTINGS
+from hosting.limits import LimitError, Limits
+from ui.copy_link import copy_link_button
+from ui.links import Link, parse_link
+from ui.sampling_controls import SLIDERS
+
+MAX_MODELS = 6  # as many as there are colours that can be told apart
+_STARTING = Sampling(temperature=0, max_tokens=128)  # repeatable, and short enough for a table
+_MAIN_NUMBERS = ("temperature", "max_tokens")
+
+Values = Mapping[Any, Any]
+
+
+class Controls:
+    """Create it inside a layout. A handler takes `inputs`, and passes what it receives to the methods."""
+
+    def __init__(self, catalog: Catalog, limits: Limits) -> None:
+        self._catalog, self._limits = catalog, limits
+        choices = [(entry.name, entry.id) for entry in catalog]
+        self._models = gr.CheckboxGroup(
+            choices, value=[model_id for _, model_id in choices[:2]], label="Models", elem_classes="model-list"
+        )
+        with gr.Column(elem_classes="for-score") as for_score:
+            self._window = gr.Textbox(
+                label="Window",
+                info="Tokens that a model sees at once. A smaller window is faster, and evens out unequal contexts.",
+                placeholder="Each model's context",
+                max_lines=1,
+            )
+        with gr.Column(elem_classes="for-prompts") as for_prompts:
+            self._system = gr.Textbox(
+                label="System prompt", placeholder="For rows that have none", lines=2, max_lines=8
+            )
+            with gr.Row(elem_classes="numbers"):
+                self._numbers = {name: _number_field(name) for name in _MAIN_NUMBERS}
+            with gr.Accordion("More sampling settings", open=False, elem_classes="more-settings"):
+                with gr.Row(elem_classes="numbers"):
+                    further = (name for name in SETTINGS if name not in _MAIN_NUMBERS)
+                    self._numbers |= {name: _number_field(name) for name in further}
+        self.inputs: set[Block] = {self._models, self._window, self._system, *self._numbers.values()}
+        with for_score:
+            copy_link_button(self._score_link, self.inputs, prompt_selector=".desk.for-score textarea")
+        with for_prompts:
+            copy_link_button(self._prompts_link, self.inputs, prompt_selector=".desk.for-prompts textarea")
+
+    def models(self, values: Values) -> list[CatalogEntry]:
+        chosen = [entry for entry in self._catalog if entry.id in (values[self._models] or ())]
+        if not chosen:
+            raise RequestError("Choose at least one model.")
+        if len(chosen) > MAX_MODELS:
+            raise LimitError(f"Choose at most {MAX_MODELS} models at a time, not {len(chosen)}.")
+        return chosen
+
+    def window(self, values: Values) -> int | None:
+        text = (values[self._window] or "").strip().replace(",", "")
+        if not re.fullmatch(r"[0-9]{0,9}", text):
+            raise RequestError("The window must be a whole number of tokens, or empty for each model's context.")
+        return int(text) if text else None
+
+    def system(self, values: Values) -> str:
+        self._limits.check_message(system := values[self._system] or "", "system prompt")
+        return system
+
+    def sampling(self, values: Values) -> Sampling:
+        """Read as a link's are, so that whatever runs here can also be shared."""
+        link = parse_link(
+            (name, text) for name, field in self._numbers.items() if (text := (values[field] or "").strip())
+        )
+        if link.problems:
+            raise RequestError(" ".join(link.problems))
+        return link.sampling
+
+    def showing(self, link: Link) -> dict[Block, Any]:
+        """The updates that apply a link. If it gives any sampling setting, the others are the models' own."""
+        updates: dict[Block, Any] = {self._system: link.system}
+        if link.models:
+            updates[self._models] = list(dict.fromkeys(link.models))
+        if link.sampling != Sampling():
+            updates |= {field: _setting(link.sampling, name) for name, field in self._numbers.items()}
+        return updates
+
+    def _score_link(self, values: Values, text: str) -> Link:
+        return Link(tab="evaluate", models=self._model_ids(values), prompt=text)
+
+    def _prompts_link(self, values: Values, text: str) -> Link:
+        sampling, system = self.sampling(values), self.system(values)
+        return Link(tab="evaluate", models=self._model_ids(values), prompt=text, sampling=sampling, system=system)
+
+    def _model_ids(self, values: Values) -> tuple[str, ...]:
+        return tuple(entry.id for entry in self.models(values))
+
+
+def _number_field(name: str) -> gr.Textbox:
+    """Not `gr.Number`, which shows an empty value as 0."""
+    label, placeholder = (SLIDERS[name].label, "Model's own") if name in SLIDERS else ("Seed", "Random")
+    return gr.Textbox(_setting(_STARTING, name), label=label, placeholder=placeholder, max_lines=1, min_width=0)
+
+
+def _setting(sampling: Sampling, name: str) -> str:
+    value = getattr(sampling, name)
+    return "" if value is None else str(value).removesuffix(".0")

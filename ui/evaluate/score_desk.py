@@ -1,0 +1,89 @@
+"""Score my text: a chart of bits per byte, and the figures from which `static/score.js` colours the text."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+from hosting.evaluation.scoring import Score, Text
+from hosting.evaluation.surprise import shared_spans
+from hosting.limits import LimitError
+from hosting.user_files import UserFileError
+from ui.evaluate.controls import Values
+from ui.evaluate.desk import Desk, Submission
+from ui.status import error_html
+
+MAX_CHARACTERS = 200_000
+_COLUMNS = ("Bits per byte", "Perplexity", "Tokens", "Window")
+
+
+class ScoreDesk(Desk[Score]):
+    mode = "score"
+
+    def _open(self, text: str, name: str) -> dict[str, str]:
+        _check_length(text, name)
+        if not text.strip():
+            raise UserFileError(f"{name} is empty.")
+        return {"remark": f"{name}: {len(text.encode()):,} bytes"}
+
+    def _prepare(self, submission: Submission, values: Values) -> tuple[Iterable[Score], str]:
+        _check_length(submission.text, "This text")
+        text, window = Text.measure(lambda: [submission.text]), self._controls.window(values)
+        return [Score(entry, text, window) for entry in self._controls.models(values)], f"{text.size:,} bytes"
+
+    def _render(self, runs: Sequence[Score]) -> dict[str, Any]:
+        return {"chart": _chart(runs)}
+
+    def _conclude(self, runs: Sequence[Score], submission: Submission) -> dict[str, Any]:
+        shown = [score for score in runs if score.bytes and not score.error]
+        spans = shared_spans(submission.text, shown)
+        return {
+            "models": [{"name": score.entry.name, "colour": runs.index(score)} for score in shown],
+            "spans": [[span.text, *(round(bits, 2) for bits in span.bits)] for span in spans],
+            "whole": sum(len(span.text) for span in spans) == len(submission.text),
+        }
+
+
+def _check_length(text: str, name: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise LimitError(
+            f"{name} has {len(text):,} characters, and the page's limit is {MAX_CHARACTERS:,}. "
+            "Shorten it, or use `terrarium score`, which takes any length."
+        )
+
+
+def _chart(scores: Sequence[Score]) -> str:
+    """A table with a bar in each row. Scores that can be compared move to the top, best first."""
+    ranked = sorted((score for score in scores if score.comparable), key=lambda score: score.bits)
+    longest = max((score.bits_per_byte or 0 for score in scores if not score.error), default=0)
+    rows = "".join(
+        f'<tbody data-colour="{scores.index(score)}">{_rows(score, longest or 1, _tag(score, ranked))}</tbody>'
+        for score in [*ranked, *(score for score in scores if not score.comparable)]
+    )
+    headings = "".join(f'<th scope="col">{column}</th>' for column in _COLUMNS)
+    return f'<table aria-label="Scores"><thead><tr><th scope="col">Model</th>{headings}</tr></thead>{rows}</table>'
+
+
+def _tag(score: Score, ranked: Sequence[Score]) -> str:
+    if score.state == "stopped":
+        return f"Stopped at {score.share_done:.0%}"
+    if score.state != "finished":
+        return {"running": "Scoring", "loading": "Loading", "waiting": "Waiting", "failed": "Failed"}[score.state]
+    if not score.comparable:
+        return "Not comparable"
+    return "Best" if len(ranked) > 1 and score.bits == ranked[0].bits < ranked[-1].bits else ""
+
+
+def _rows(score: Score, longest: float, tag: str) -> str:
+    label = f'<span class="tag{" best" * (tag == "Best")}">{tag}</span>' if tag else ""
+    name = f'<th scope="row"><span class="name">{escape(score.entry.name)}</span>{label}</th>'
+    if score.error or score.bits_per_byte is None or score.perplexity is None:
+        return f'<tr>{name}<td colspan="{len(_COLUMNS)}">{error_html(score.error) if score.error else ""}</td></tr>'
+    bar = (
+        f'<td class="bar{"" if score.comparable else " partial"}" aria-label="{score.bits_per_byte:.3f} bits per byte">'
+        f'<div><i style="--share: {score.bits_per_byte / longest:.3f}"></i><b>{score.bits_per_byte:.3f}</b></div></td>'
+    )
+    perplexity = f"{score.perplexity:,.1f}" if score.perplexity < 1e7 else f"{score.perplexity:.1e}"
+    figures = zip(_COLUMNS[1:], (perplexity, f"{score.tokens:,}", f"{score.window:,}"), strict=True)
+    cells = "".join(f'<td data-label="{column}">{figure}</td>' for column, figure in figures)
+    warning = f'<tr><td colspan="{len(_COLUMNS) + 1}"><p class="note">{escape(score.warning or "")}</p></td></tr>'
+    return f"<tr>{name}{bar}{cells}</tr>{warning if score.warning else ''}"
