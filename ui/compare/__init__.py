@@ -1,3 +1,5 @@
-class CompareTab:
-    def __init__(self, page, pool, settings):
-        pass
+"""The Compare tab: models side by side, blind battles, and the leaderboard that their votes make."""
+
+from ui.compare.tab import CompareTab
+
+__all__ = ["CompareTab"]

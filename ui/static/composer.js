@@ -16,6 +16,8 @@ class Composer {
     this.root = root;
     this.field = root.querySelector("textarea");
     this.field.addEventListener("input", () => fitHeight(this.field));
+    // Text that was put in while the box was hidden could not be measured.
+    new IntersectionObserver(() => fitHeight(this.field)).observe(root);
     this.field.addEventListener("keydown", (event) => {
       if (event.key === "Escape") actions.stop();
       if (!isSendKey(event)) return;

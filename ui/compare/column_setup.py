@@ -1,0 +1,80 @@
+"""A column's model and settings, as the browser holds them and as a link carries them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+from urllib.parse import parse_qsl, quote
+
+from pydantic import BaseModel
+
+from engines import Catalog, RequestError
+from hosting.limits import LimitError
+from ui.conversation import Text
+from ui.links import MAX_QUERY_CHARACTERS, Link, parse_link
+from ui.sampling_controls import SLIDERS, read_choice
+from ui.turns import ModelChoice
+
+MIN_COLUMNS, MAX_COLUMNS = 2, 4
+
+
+class ColumnSetup(BaseModel):
+    model: Text
+    settings: dict[Text, int | float | Text] = {}  # only what the visitor set; the rest is the model's default
+
+    @property
+    def system(self) -> str:
+        return str(self.settings.get("system", ""))
+
+    def choice(self, catalog: Catalog) -> ModelChoice:
+        """Raises `EngineError` for what the page's controls could not have produced."""
+        moved = {name: value for name, value in self.settings.items() if name != "system"}
+        for name, value in moved.items():
+            if slider := SLIDERS.get(name):
+                if isinstance(value, str) or not slider.lowest <= value <= slider.highest:
+                    raise RequestError(f"{slider.label} must be a number from {slider.lowest} to {slider.highest}.")
+            elif name not in ("seed", "chat_format"):
+                raise RequestError(f"There is no setting {name[:40]!r}.")
+        return read_choice(catalog[self.model].id, moved)
+
+
+def link_query(columns: Sequence[ColumnSetup], prompt: str, catalog: Catalog) -> str:
+    """Settings that every column shares are ordinary ones. If they differ, each column gets a `column=` query."""
+    links = []
+    for column in columns:
+        choice = column.choice(catalog)
+        links.append(
+            Link(tab="compare", sampling=choice.sampling, chat_format=choice.chat_format, system=column.system)
+        )
+    same = all(link == links[0] for link in links)
+    models = tuple(column.model for column in columns)
+    query = replace(links[0] if same else Link(tab="compare"), models=models, prompt=prompt).query()
+    if not same:
+        query += "".join(f"&column={quote(link.query().partition('&')[2], safe='=')}" for link in links)
+    if len(query) > MAX_QUERY_CHARACTERS:
+        raise LimitError(f"This link would pass the limit of {MAX_QUERY_CHARACTERS:,} characters. Shorten the text.")
+    return query
+
+
+def linked_columns(link: Link, column_queries: Sequence[str], catalog: Catalog) -> tuple[list[ColumnSetup], list[str]]:
+    """The columns that a link asks for, and what had to be left out of it."""
+    problems = [f"Compare shows at most {MAX_COLUMNS} models."] if len(link.models) > MAX_COLUMNS else []
+    columns = []
+    for index, model in enumerate(fill_columns(link.models[:MAX_COLUMNS], catalog)):
+        own = parse_link(parse_qsl(column_queries[index]) if index < len(column_queries) else ())
+        problems += own.problems
+        columns.append(ColumnSetup(model=model, settings=_settings(link) | _settings(own)))
+    return columns, problems
+
+
+def fill_columns(models: Sequence[str], catalog: Catalog) -> list[str]:
+    """`models`, and then enough of the catalog's others to make a comparison."""
+    spare = [entry.id for entry in catalog if entry.id not in models] + [catalog.default.id]
+    return [*models, *spare][: max(MIN_COLUMNS, len(models))]
+
+
+def _settings(link: Link) -> dict[str, Any]:
+    settings = {name: getattr(link.sampling, name) for name in SLIDERS}
+    # A seed travels as text, because JavaScript rounds whole numbers of over 15 digits.
+    seed = None if link.sampling.seed is None else str(link.sampling.seed)
+    settings |= {"seed": seed, "chat_format": link.chat_format, "system": link.system or None}
+    return {name: value for name, value in settings.items() if value is not None}

@@ -1,0 +1,102 @@
+"""Two to four models answering at once. The browser holds the columns; `static/side_by_side.js` is that half."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from engines import EngineError, ModelPool
+from hosting.limits import LimitError, Limits
+from ui.compare.column_setup import MAX_COLUMNS, MIN_COLUMNS, ColumnSetup, fill_columns, link_query
+from ui.compare.view import Update, board_script, check_turn, read_request, scripted_view, stream_replies
+from ui.conversation import Conversation, Text
+from ui.model_card import card_html
+from ui.sampling_controls import FORMATS, SLIDERS, starting_values
+from ui.turn_view import TurnView
+from ui.turns import ModelChoice, TurnRunner, follow
+
+
+class _Column(ColumnSetup):
+    conversation: Conversation
+
+
+class _Request(BaseModel):
+    """Send, retry and edit are all this: in each column, a reply to its message after its conversation."""
+
+    columns: dict[Literal["A", "B", "C", "D"], _Column] = Field(min_length=1)
+    messages: dict[str, Text]
+
+
+class _LinkRequest(BaseModel):
+    columns: list[ColumnSetup] = Field(min_length=1, max_length=MAX_COLUMNS)
+    prompt: Text
+
+
+class _ColumnReplies:
+    def __init__(self, pool: ModelPool, turns: dict[str, tuple[ModelChoice, Conversation, str]]) -> None:
+        self._runners = {column: TurnRunner(pool, *turn) for column, turn in turns.items()}
+
+    def stop(self, column: str | None = None) -> None:
+        for name, runner in self._runners.items():
+            if column in (None, name):
+                runner.stop()
+
+    async def updates(self) -> AsyncGenerator[Update, None]:
+        views = {column: TurnView(runner.turn) for column, runner in self._runners.items()}
+        async with aclosing(follow(*self._runners.values())) as moments:
+            async for _ in moments:
+                yield {
+                    "turns": {name: views[name].render(runner.progress) for name, runner in self._runners.items()},
+                    "done": all(runner.done for runner in self._runners.values()),
+                }
+
+
+class SideBySide:
+    def __init__(self, pool: ModelPool, limits: Limits) -> None:
+        self._pool, self._limits = pool, limits
+        self.view = scripted_view(
+            "side-by-side",
+            board_script("column_settings.js", "column.js", "side_by_side.js"),
+            calls=[self.describe, self.link],
+            given={
+                "models": [(entry.id, entry.name) for entry in pool.catalog],
+                "first": fill_columns((), pool.catalog),
+                "sliders": {name: slider._asdict() for name, slider in SLIDERS.items()},
+                "fewest": MIN_COLUMNS,
+                "most": MAX_COLUMNS,
+            },
+        )
+        stream_replies(self.view, self._start)
+
+    async def describe(self, model_id: object) -> dict[str, Any] | None:
+        """What is known of a model, without loading it."""
+        if not isinstance(model_id, str) or model_id not in self._pool.catalog:
+            return None
+        entry = self._pool.catalog[model_id]
+        info = self._pool.info(entry.id)
+        return {
+            "card": card_html(entry, info, "" if info else '<p>Loads with your first message.</p>'),
+            "defaults": starting_values(self._pool, entry.id),
+            "formats": [(name, FORMATS.get(name, name)) for name in info.chat_formats] if info else [],
+        }
+
+    async def link(self, data: object) -> dict[str, str]:
+        try:
+            request = read_request(_LinkRequest, data)
+            return {"query": link_query(request.columns, request.prompt, self._pool.catalog)}
+        except (EngineError, LimitError) as error:
+            return {"refusal": str(error)}
+
+    def _start(self, data: object) -> _ColumnReplies:
+        request = read_request(_Request, data)
+        turns: dict[str, tuple[ModelChoice, Conversation, str]] = {}
+        for name, column in request.columns.items():  # all are checked before any starts
+            conversation = Conversation(system=column.system, turns=column.conversation.turns)
+            message = request.messages.get(name, "")
+            check_turn(self._limits, conversation, message)
+            try:
+                turns[name] = column.choice(self._pool.catalog), conversation, message
+            except EngineError as error:
+                raise type(error)(f"Column {name}: {error}") from None
+        return _ColumnReplies(self._pool, turns)

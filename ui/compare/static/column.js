@@ -1,0 +1,71 @@
+// One column of the side-by-side view: a model, the settings that the visitor gave it, and a conversation.
+
+class Column {
+  #about = { card: "", defaults: {}, formats: [] }; // from the server's `describe`
+
+  /** Each of `actions` gets this column first. */
+  constructor({ model, settings }, offer, actions) {
+    const own = Object.fromEntries(Object.entries(actions).map(([name, act]) => [name, act.bind(null, this)]));
+    this.element = parseElement(`<section class="column-of">
+      <header>
+        <span class="letter"></span><select></select>
+        ${iconButton("stop", "Stop this column")}${iconButton("remove", "Remove column", { icon: "close" })}
+        <p class="summary"></p>
+      </header>
+      <div class="settings"></div><div class="about"></div><div class="transcript"></div>
+    </section>`);
+    this.select = this.#part("header select");
+    this.select.append(...offer.models.map(([id, name]) => new Option(name, id)));
+    this.select.value = model;
+    this.select.addEventListener("change", () => own.choose());
+    onAction(this.#part("header"), own);
+    this.settings = settings;
+    this.controls = new ColumnSettings(this.#part(".settings"), offer.sliders, own);
+    this.transcript = new Transcript(this.#part(".transcript"), own);
+  }
+
+  get model() {
+    return this.select.value;
+  }
+
+  get setup() {
+    return { model: this.model, settings: this.settings };
+  }
+
+  /** What the controls show. */
+  get values() {
+    return { ...this.#about.defaults, ...this.settings };
+  }
+
+  /** A model's own defaults and facts are known once it has loaded, so ask again after a reply. */
+  async describe() {
+    const { model } = this;
+    const about = await server.describe(model).catch(() => null);
+    if (!about || model !== this.model) return;
+    this.#about = about;
+    this.#part(".about").innerHTML = about.card;
+  }
+
+  show(name, busy) {
+    this.name = name;
+    this.element.ariaLabel = `Column ${name}`;
+    this.select.ariaLabel = `Model ${name}`;
+    this.#part(".letter").textContent = name;
+    this.controls.show(this.values, this.#about.formats);
+    const summary = this.#part(".summary");
+    const changed = (setting) => this.values[setting] !== this.#about.defaults[setting];
+    summary.textContent = summary.title = this.controls.summary(changed);
+    this.showProgress(busy);
+  }
+
+  showProgress(busy) {
+    this.transcript.busy = busy;
+    const reply = this.transcript.turns.at(-1)?.record.reply;
+    this.#part('header [data-action="stop"]').hidden = !reply || Boolean(reply.ending);
+    this.#part('[data-action="remove"]').disabled = busy;
+  }
+
+  #part(selector) {
+    return this.element.querySelector(selector);
+  }
+}

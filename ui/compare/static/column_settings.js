@@ -1,0 +1,64 @@
+// A column's controls. They only show values and report changes; side_by_side.js decides which columns take them.
+
+class ColumnSettings {
+  /** `sliders` is SLIDERS of sampling_controls.py. `actions` has `set(name, value)` and `reset()`. */
+  constructor(root, sliders, actions) {
+    const slider = ([name, { label, lowest, highest, step, hint }]) => {
+      const field = `name="${name}" min="${lowest}" max="${highest}" step="${step}"`;
+      return `<div class="setting">
+        <span>${label} <small>${hint ?? ""}</small></span>
+        <input type="number" aria-label="${label}" ${field}><input type="range" aria-label="${label} slider" ${field}>
+      </div>`;
+    };
+    root.innerHTML = `
+      <label class="setting wide">System prompt
+        <textarea name="system" rows="1" dir="auto" placeholder="Optional: how to behave"></textarea></label>
+      ${Object.entries(sliders).map(slider).join("")}
+      <label class="setting">Seed <input name="seed" placeholder="Random" autocomplete="off"></label>
+      <label class="setting wide" hidden>Prompt format <select name="chat_format"></select></label>
+      <button type="button" class="choice">Reset to defaults</button>`;
+    Object.assign(this, { root, sliders });
+
+    root.querySelector("button").addEventListener("click", () => actions.reset());
+    root.addEventListener("input", ({ target }) => {
+      const limits = sliders[target.name];
+      if (!limits) return actions.set(target.name, target.value);
+      if (Number.isNaN(target.valueAsNumber)) return; // half typed
+      const number = Math.min(Math.max(target.valueAsNumber, limits.lowest), limits.highest);
+      actions.set(target.name, limits.step === 1 ? Math.round(number) : number);
+    });
+    root.addEventListener("focusout", ({ target }) => target.name && (target.value = this.values[target.name] ?? ""));
+  }
+
+  /** `formats` is a list of [name, label]. */
+  show(values, formats) {
+    this.values = values;
+    const format = this.root.querySelector("select");
+    if (JSON.stringify(formats) !== this.formats) {
+      format.replaceChildren(...formats.map(([name, label]) => new Option(label, name)));
+      this.formats = JSON.stringify(formats);
+    }
+    format.parentElement.hidden = formats.length < 2;
+    for (const field of this.root.querySelectorAll("[name]")) {
+      if (field !== document.activeElement) field.value = values[field.name] ?? "";
+      if (field.type !== "range") continue;
+      field.style.setProperty("--filled", `${(100 * (field.value - field.min)) / (field.max - field.min)}%`);
+    }
+  }
+
+  /** One line that tells columns apart while their controls are folded away. */
+  summary(changed) {
+    const { temperature, max_tokens, seed, system } = this.values;
+    if (temperature === undefined) return "";
+    const others = Object.keys(this.sliders).filter((name) => changed(name) && !/temperature|max_tokens/.test(name));
+    return [
+      `Temperature ${temperature}`,
+      `up to ${max_tokens} tokens`,
+      ...others.map((name) => `${this.sliders[name].label.toLowerCase()} ${this.values[name]}`),
+      seed && `seed ${seed}`,
+      system?.trim() && "system prompt",
+    ]
+      .filter(Boolean)
+      .join(" · ");
+  }
+}
