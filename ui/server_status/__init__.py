@@ -1,3 +1,5 @@
-class StatusTab:
-    def __init__(self, page, pool, settings):
-        pass
+"""The Status tab: what the server is doing, and how to call it from code."""
+
+from ui.server_status.tab import StatusTab
+
+__all__ = ["StatusTab"]

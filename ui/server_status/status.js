@@ -1,0 +1,55 @@
+// The browser's half of tab.py.
+
+const REFRESH_MS = 2000;
+const address = (location.origin + location.pathname).replace(/\/+$/, "");
+
+const root = element.querySelector(".server-status");
+root.innerHTML = `
+  <p class="problem" role="alert" hidden>The server does not answer, so these figures may be out of date.</p>
+  <div class="report"><div class="working">Asking the server…</div></div>
+  <section class="card connect" aria-label="Use from code">
+    <header><h2>Use from code</h2><select aria-label="Model in the example"></select></header>
+    <div class="clients"><div role="group" aria-label="Client"></div>${iconButton("copy", "Copy code")}</div>
+    <pre tabindex="0"><code></code></pre>
+    <p class="hint"></p>
+  </section>`;
+const [problem, report, models, clients, copy, code, hint] = [
+  ".problem", ".report", "select", ".clients > div", "[data-action=copy]", ".connect code", ".hint",
+].map((selector) => root.querySelector(selector));
+
+function showSnippet(client = clients.querySelector("[aria-pressed=true]").textContent) {
+  for (const button of clients.children) button.setAttribute("aria-pressed", button.textContent === client);
+  code.textContent = clientSnippets(address, models.value, props.needs_key)[client];
+}
+
+models.append(...props.model_ids.map((id) => new Option(id, id)));
+models.addEventListener("change", () => showSnippet());
+for (const client of Object.keys(clientSnippets("", "", false))) {
+  clients.appendChild(textElement("button", "", client)).addEventListener("click", () => showSnippet(client));
+}
+showSnippet(clients.firstChild.textContent);
+copy.addEventListener("click", () => copyText(code.textContent, copy));
+hint.textContent = props.needs_key
+  ? "The API needs a key, which the host can give you. Put it in the variable TERRARIUM_API_KEY."
+  : `Any OpenAI client works, with the base URL ${address}/v1 and any key.`;
+
+let onScreen = false;
+let polling = false;
+
+async function poll() {
+  if (polling) return;
+  polling = true;
+  while (onScreen && !document.hidden) {
+    const html = await server.report().catch(() => null);
+    problem.hidden = typeof html === "string";
+    if (problem.hidden) morphContent(report, html);
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+  }
+  polling = false;
+}
+
+new IntersectionObserver((changes) => {
+  onScreen = changes.at(-1).isIntersecting;
+  poll();
+}).observe(root);
+document.addEventListener("visibilitychange", poll);
