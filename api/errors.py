@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from engines import ContextLengthError, EngineError, LoadError, NotEnoughMemoryError, RequestError
@@ -51,6 +52,9 @@ def explain(error: Exception) -> ApiError:
         case ApiError():
             return error
         case RequestValidationError():
+            problem = error.errors()[0]
+            return _invalid_field({**problem, "loc": problem["loc"][1:]})  # the first step is "body"
+        case ValidationError():
             return _invalid_field(error.errors()[0])
         case HTTPException():
             advice = " /openapi.json lists this server's routes." if error.status_code in (404, 405) else ""
@@ -68,7 +72,7 @@ def explain(error: Exception) -> ApiError:
 
 
 def _invalid_field(problem: Mapping[str, Any]) -> ApiError:
-    steps = problem["loc"][1:]  # the first is "body"
+    steps = problem["loc"]
     param = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.40}" for step in steps).removeprefix(".")
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] == "missing":

@@ -30,12 +30,15 @@ async def interleave(streams: Sequence[AsyncGenerator[Delta, None]]) -> AsyncGen
 
     tasks = [asyncio.create_task(forward(index)) for index in range(len(streams))]
     try:
-        for _ in tasks:
-            while (arrival := await arrivals.get())[1] is not None:
-                index, item = arrival
-                if not isinstance(item, Delta):
-                    raise item
-                yield index, item
+        unfinished = len(tasks)
+        while unfinished:
+            match await arrivals.get():
+                case index, Delta() as delta:
+                    yield index, delta
+                case _, Exception() as error:
+                    raise error
+                case _:
+                    unfinished -= 1
     finally:
         for task in tasks:
             task.cancel()

@@ -152,11 +152,12 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
     # Gradio takes seconds to import, which --help and a mistyped flag should not wait for.
     from starlette.middleware import Middleware
 
-    from api import create_api, in_front_of_page
+    from api import add_gradio_endpoints, create_api, in_front_of_page
     from hosting.content_policy import ContentPolicy
     from ui import appearance, build_page
 
     page = build_page(pool, settings)
+    add_gradio_endpoints(page, pool, settings)
     try:
         page.launch(
             server_name=f"[{settings.host}]" if ":" in settings.host else settings.host,

@@ -4,9 +4,19 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Seque
 from contextlib import ExitStack, aclosing, closing, contextmanager
 from typing import Any, cast
 
-from engines import Catalog, CatalogEntry, Delta, Engine, LoadOptions, ModelPool, Progress, Prompt, TokenLogprob
-from engines.loading import load_entry
-from engines.pool import Loader
+from engines import (
+    Catalog,
+    CatalogEntry,
+    Delta,
+    Engine,
+    Loader,
+    LoadOptions,
+    ModelPool,
+    Progress,
+    Prompt,
+    TokenLogprob,
+    load_entry,
+)
 from hosting.counters import Counters, Outcome
 
 

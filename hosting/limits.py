@@ -25,6 +25,5 @@ class Limits:
     def check_history(self, characters: int) -> None:
         if characters > self.history_characters:
             raise LimitError(
-                f"This conversation has passed the limit of {self.history_characters:,} characters. "
-                "Clear it to start a new one."
+                f"This conversation has passed the limit of {self.history_characters:,} characters. Start a new chat."
             )

@@ -24,6 +24,9 @@ VALUES = {
     "memory-budget": "1.5GB",
     "threads": "3",
     "message-limit": "99",
+    "data-dir": "kept",
+    "api-key": "s3cret",
+    "allow-origin": "HTTPS://App.example:443/",
 }
 EXPECTED = Settings(
     models=("a", "b/c"),
@@ -34,6 +37,11 @@ EXPECTED = Settings(
     load_options=LoadOptions("cuda:1", "int8", "torch"),
     memory_budget=1_500_000_000,
     threads=3,
+    data_dir=Path("kept"),
+    api_key="s3cret",
+    allowed_origins=("https://app.example",),
+    any_model_name=True,
+    trim_prompts=True,
     limits=Limits(message_characters=99),
 )
 
@@ -63,8 +71,10 @@ sys.exit(cli.main())
 
 
 def test_every_flag_has_a_variable_that_means_the_same():
-    flags = ["--model", "a", "--model", "b/c", "--share", *(f"--{name}={value}" for name, value in VALUES.items())]
+    switches = ["--share", "--any-model-name", "--trim-prompts"]
+    flags = ["--model", "a", "--model", "b/c", *switches, *(f"--{name}={value}" for name, value in VALUES.items())]
     variables = {f"TERRARIUM_{name.upper().replace('-', '_')}": value for name, value in VALUES.items()}
+    variables |= {"TERRARIUM_ANY_MODEL_NAME": "1", "TERRARIUM_TRIM_PROMPTS": "yes"}
     assert read_settings(flags, {}) == EXPECTED
     assert read_settings([], {**variables, "TERRARIUM_MODEL": "a, b/c", "TERRARIUM_SHARE": "True"}) == EXPECTED
 
@@ -110,6 +120,8 @@ def refusal(arguments, capsys):
         (["--host", "a..b"], "--host"),
         (["--model", "no such model"], "smollm2-135m"),
         (["--catalog", "missing.toml"], "missing.toml cannot be read"),
+        (["--allow-origin", "https://app.example/page"], "with no path"),
+        (["--api-key", ""], "not empty"),
         (["--model"], "expected one argument"),
         (["--sahre"], "unrecognized arguments: --sahre"),
     ],
@@ -121,6 +133,10 @@ def test_a_bad_flag_gets_one_line(arguments, cause, capsys):
 def test_a_bad_variable_is_named(monkeypatch, capsys):
     monkeypatch.setenv("TERRARIUM_SHARE", "maybe")
     assert "TERRARIUM_SHARE must be true or false" in refusal([], capsys)
+
+
+def test_the_key_is_never_repeated(capsys):
+    assert "s3cret" not in refusal(["--api-key", "s3cret key"], capsys) + repr(EXPECTED)
 
 
 def test_a_busy_port_gets_one_line(capsys):
@@ -138,7 +154,9 @@ def test_help_and_docs_list_every_option(capsys):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
 def test_the_page_is_up_before_torch_and_a_signal_ends_it_during_the_load(ending):
-    with running_app("--model", "smollm2-135m", "--threads", "1", command=("-c", PROBE)) as (process, url):
+    arguments = ("--model", "smollm2-135m", "--threads", "1", "--api-key", "s3cret")
+    with running_app(*arguments, command=("-c", PROBE)) as (process, url):
+        assert "The page is still open" in process.stdout.readline()
         assert process.stdout.readline() == "smollm2-135m True [] 1\n"
         assert process.stdout.readline() == "loading\n"
         assert httpx.get(f"{url}config", timeout=60).is_success
