@@ -1,5 +1,6 @@
 """`terrarium prompts`: run a prompt set across models, into CSV or JSON Lines."""
 
+import codecs
 import os
 import sys
 from collections.abc import Sequence
@@ -70,14 +71,14 @@ def _check_output(output: Path, source: str) -> None:
 
 
 def _write(table: str, output: Path | None) -> None:
-    failure = None
+    data, failure = table.encode(errors="replace"), None  # a flag's value may not be valid UTF-8
     if output:
         try:
-            output.write_bytes(table.encode())
+            output.write_bytes(data)
             return
         except OSError as error:
             failure = UsageError(f"Cannot write {output}: {error.strerror}. The table went to standard output.")
-    sys.stdout.buffer.write(table.removeprefix("\ufeff").encode())  # the mark would get in a pipeline's way
+    sys.stdout.buffer.write(data.removeprefix(codecs.BOM_UTF8))  # the mark would get in a pipeline's way
     sys.stdout.flush()
     if failure:
         raise failure

@@ -99,7 +99,7 @@ def _encoding_of(file: BinaryIO, name: str) -> str:
         except UnicodeError:
             continue
     if declared or _CONTROL.search(head.decode("latin-1")):
-        raise UserFileError(f"{name} is not a text file, or is damaged.")
+        raise UserFileError(f"{name} is not a text file, or is damaged: it holds NUL or other stray bytes.")
     raise UserFileError(f"{name} is not in UTF-8, and its encoding cannot be told for certain. Save it as UTF-8.")
 
 

@@ -22,6 +22,7 @@ _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant"
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _HEADER_LINES = 20  # how far down a header is looked for
+_FENCE = re.compile(r"\s*```\w*\n")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"])')
 
 
@@ -55,12 +56,13 @@ class PromptSet:
 
 class _Header(NamedTuple):
     rank: tuple[int, int]
-    index: int  # of its line
+    lines_above: int
     delimiter: str
 
 
 def read_prompt_set(text: str, name: str, format: str | None = None, *, most: int | None = None) -> PromptSet:
     """Without a `format`, the suffix of `name` decides, or else the content. Raises `UserFileError`."""
+    text = _unfenced(text)
     format = format or _SUFFIXES.get(PurePath(name).suffix.lower()) or detect_format(text)
     notes: list[str] = []
     cases, blank_lines = [], []
@@ -80,11 +82,20 @@ def read_prompt_set(text: str, name: str, format: str | None = None, *, most: in
 
 
 def detect_format(text: str) -> str:
+    text = _unfenced(text)
     if _JSON_START.match(text):
         return "jsonl"
     header = _find_header(text)
     # A lone word such as "question" is more likely a prompt than a header.
-    return "csv" if header and (header.rank[0] == 0 or (header.index == 0 and header.rank[1] < -1)) else "text"
+    return "csv" if header and (header.rank[0] == 0 or (header.lines_above == 0 and header.rank[1] < -1)) else "text"
+
+
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence that comes along when a set is copied from a chat. Lines keep their numbers."""
+    opening = _FENCE.match(text)
+    if not opening or not text.rstrip().endswith("\n```"):
+        return text
+    return "\n" * opening[0].count("\n") + text.rstrip()[opening.end() : -3]
 
 
 def _read_lines(text: str, name: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
@@ -109,9 +120,9 @@ def _read_table(text: str, name: str, notes: list[str]) -> Iterator[tuple[int, A
             "Add a header row, or save one prompt per line as a .txt file."
         )
     lines = [line + "\n" for line in text.split("\n")]
-    if above := sum(bool(line.strip(f'{_DELIMITERS}" \n')) for line in lines[: header.index]):
+    if above := sum(bool(line.strip(f'{_DELIMITERS}" \n')) for line in lines[: header.lines_above]):
         notes.append(f"{above} line{'s' * (above != 1)} above the header {'was' if above == 1 else 'were'} left out.")
-    rows = read_csv(lines[header.index :], header.delimiter, name, header.index + 1)
+    rows = read_csv(lines[header.lines_above :], header.delimiter, name, header.lines_above + 1)
     line, cells = next(rows)
     columns = [cell.strip() for cell in cells]
     named = [column.lower() for column in columns if column]
@@ -180,7 +191,7 @@ def _conversation(line: int, items: Any, system: str, fields: dict[str, Any], wh
     turns = []
     for item in items if isinstance(items, list) else ():
         message = {key.lower(): value for key, value in item.items()} if isinstance(item, dict) else {}
-        role, content = _ROLES.get(str(message.get("role")).lower()), message.get("content")
+        role, content = _ROLES.get(str(message.get("role")).strip().lower()), message.get("content")
         if role is None or not isinstance(content, str):
             raise UserFileError(f"{where}: a message needs a role (system, user or assistant) and text as its content.")
         if role == "system":

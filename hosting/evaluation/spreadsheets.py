@@ -12,7 +12,7 @@ _FORMULA = re.compile(r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])")
 
 
 def write_csv(rows: Iterable[Sequence[str]]) -> str:
-    """A cell that looks like a formula gets a leading apostrophe. Quotes keep semicolon locales from splitting cells."""
+    """A cell that looks like a formula gets a leading apostrophe. Quotes stop semicolon locales splitting cells."""
     output = io.StringIO()
     csv.writer(output, quoting=csv.QUOTE_ALL).writerows(
         ["'" + cell if _FORMULA.match(cell) else cell for cell in row] for row in rows

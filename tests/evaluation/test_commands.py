@@ -55,7 +55,7 @@ def test_a_model_that_fails_leaves_the_others_and_the_status_says_so(command, tm
     (tmp_path / "hollow").mkdir()
     status, output, errors = command(name, "in", "--model", "hollow", *MODELS)
     assert status == 1
-    assert [line.split(":")[1] for line in errors.splitlines() if line.startswith("terrarium")][0] == " hollow"
+    assert "terrarium: hollow: " in errors
     assert output.count("failed" if name == "score" else "error:") == 1
 
 

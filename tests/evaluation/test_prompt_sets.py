@@ -67,6 +67,7 @@ def test_saved_forms_read_like_the_clean_one(suffix, data, named):
         ('Prompt\none, two; three\n"four, five"\n', ["one, two; three", "four, five"]),
         ('"one"\n"two"\n', ['"one"', '"two"']),
         ('["one", "two"]', ["one", "two"]),
+        ('```jsonl\n{"prompt": "one"}\n```\n', ["one"]),
         ('{"instruction": "Sort", "input": "b a"}\n{"prompt": 7}', ["Sort\n\nb a", "7"]),
     ],
 )

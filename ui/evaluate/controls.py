@@ -43,10 +43,11 @@ class Controls:
             )
             with gr.Row(elem_classes="numbers"):
                 self._numbers = {name: _number_field(name) for name in _MAIN_NUMBERS}
-            with gr.Accordion("More sampling settings", open=False, elem_classes="more-settings"):
-                with gr.Row(elem_classes="numbers"):
-                    further = (name for name in SETTINGS if name not in _MAIN_NUMBERS)
-                    self._numbers |= {name: _number_field(name) for name in further}
+            with (
+                gr.Accordion("More sampling settings", open=False, elem_classes="more-settings"),
+                gr.Row(elem_classes="numbers"),
+            ):
+                self._numbers |= {name: _number_field(name) for name in SETTINGS if name not in _MAIN_NUMBERS}
         self.inputs: set[Block] = {self._models, self._window, self._system, *self._numbers.values()}
         with for_score:
             copy_link_button(self._score_link, self.inputs, prompt_selector=".desk.for-score textarea")

@@ -22,7 +22,7 @@ from hosting.limits import LimitError, Limits
 from hosting.user_files import UserFileError, decode_text
 from ui.assets import read_assets
 from ui.evaluate.controls import Controls, Values
-from ui.events import BACKGROUND
+from ui.events import BACKGROUND, payload
 from ui.status import progress_html
 
 UPDATE_SECONDS = 0.2
@@ -50,13 +50,12 @@ class Desk(ABC, Generic[Run]):
     def __init__(self, pool: ModelPool, limits: Limits, controls: Controls) -> None:
         self._pool, self._limits, self._controls = pool, limits, controls
         self._running: dict[str | None, Evaluation[Run]] = {}  # by session, so that Stop finds its work
+        limit = f'data-upload-bytes="{limits.upload_bytes}" data-upload-limit="{format_bytes(limits.upload_bytes)}"'
         self.component = component = gr.HTML(
-            html_template=f'<section class="desk for-{self.mode}">{read_static(f"{self.mode}.html")}</section>',
+            html_template=f'<section class="desk for-{self.mode}" {limit}>{read_static(f"{self.mode}.html")}</section>',
             js_on_load="\n".join([read_assets("dom.js"), read_static("desk.js"), read_static(f"{self.mode}.js")]),
             apply_default_css=False,
             elem_classes=f"for-{self.mode}",
-            upload_bytes=limits.upload_bytes,
-            upload_limit=format_bytes(limits.upload_bytes),
         )
         events = {"postprocess": False, "trigger_mode": "multiple", **BACKGROUND}
         lost = f"() => document.querySelector('.desk.for-{self.mode}').dispatchEvent(new Event('lost'))"
@@ -85,7 +84,7 @@ class Desk(ABC, Generic[Run]):
     ) -> AsyncGenerator[dict[str, Any], None]:
         answer, session = _answer_to(event), visitor.session_hash
         try:
-            submission = Submission.model_validate(event._data)
+            submission = Submission.model_validate(payload(event))
             runs, remark = await asyncio.to_thread(self._prepare, submission, values)
         except (ValidationError, *_REFUSALS) as error:
             yield answer | {"refusal": _UNREADABLE if isinstance(error, ValidationError) else str(error)}
@@ -112,7 +111,7 @@ class Desk(ABC, Generic[Run]):
 
     def _upload(self, event: gr.EventData) -> dict[str, Any]:
         try:
-            upload = _Upload.model_validate(event._data)
+            upload = _Upload.model_validate(payload(event))
             if len(upload.data) * 3 // 4 > self._limits.upload_bytes + 2:
                 raise LimitError(f"{upload.name} is over the limit of {format_bytes(self._limits.upload_bytes)}.")
             text = decode_text(base64.b64decode(upload.data, validate=True), upload.name)
@@ -124,7 +123,7 @@ class Desk(ABC, Generic[Run]):
 
 
 def _answer_to(event: gr.EventData) -> dict[str, Any]:
-    return {"id": event._data.get("id") if isinstance(event._data, dict) else None}
+    return {"id": payload(event)["id"]}
 
 
 def _progress_html(run: ModelRun, runs: Sequence[ModelRun]) -> str:

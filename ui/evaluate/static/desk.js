@@ -1,6 +1,7 @@
 // What both desks do in the browser. Gradio runs this with `element`, `props`, `trigger` and `watch` in scope.
 
 const LOST = "The request did not complete. Try again.";
+const STORED_VERSION = 1;
 
 Object.assign(ICONS, {
   upload: "M12 15V4M7 9l5-5 5 5M4 16v4h16v-4",
@@ -8,16 +9,12 @@ Object.assign(ICONS, {
   example: "M6 3h12v18H6zM9 8h6M9 12h6M9 16h3",
 });
 
-/** `text` stays text. */
-function create(tag, className, text = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
-}
-
 class Desk {
   /** `show(results)` draws what the server sent. */
   constructor({ mode, verb, example, show }) {
     Object.assign(this, { mode, example, draw: show, root: element.querySelector(".desk") });
     this.request = null; // the one in flight
+    this.lastId = 0;
     this.results = null;
     this.find(".tools").insertAdjacentHTML(
       "afterbegin",
@@ -28,7 +25,8 @@ class Desk {
       `<input type="file" hidden><button type="button" class="main" data-action="start">${verb}</button>
        <button type="button" class="main" data-action="stop">Stop</button>`,
     );
-    this.find(".outcome").innerHTML = '<p class="problem" role="alert"></p><p class="remark"></p><div class="progress"></div>';
+    this.find(".outcome").innerHTML =
+      '<p class="problem" role="alert"></p><p class="remark"></p><div class="progress"></div>';
     [this.field, this.format] = [this.find("textarea"), this.find("select")];
     this.listen();
     this.keepThroughReload(`terrarium.evaluate.${mode}`);
@@ -71,22 +69,18 @@ class Desk {
 
   /** Gradio reloads the page after any dropped connection, which must not cost the text or the results. */
   keepThroughReload(key) {
-    withStorage((storage) => {
-      const saved = JSON.parse(storage.getItem(key));
-      if (saved?.version !== 1) return;
+    recall(`${key}.results`, (saved) => saved.version === STORED_VERSION && this.show(saved.results));
+    recall(key, (saved) => {
+      if (saved.version !== STORED_VERSION) return;
       this.fill(saved);
-      if (saved.results) this.show(saved.results);
       if (saved.chosen) this.choose();
       if (saved.interrupted) this.finish("The page was reloaded, which ended this run.");
     });
-    addEventListener("pagehide", () =>
-      withStorage((storage) => {
-        const state = { version: 1, ...this.content, chosen: this.choice.checked, interrupted: this.request?.started };
-        storage.removeItem(key);
-        storage.setItem(key, JSON.stringify(state)); // this much stays if the results are too large
-        storage.setItem(key, JSON.stringify({ ...state, results: this.results }));
-      }),
-    );
+    addEventListener("pagehide", () => {
+      const [version, interrupted] = [STORED_VERSION, this.request?.started];
+      remember(key, { version, ...this.content, chosen: this.choice.checked, interrupted });
+      remember(`${key}.results`, this.results && { version, results: this.results });
+    });
   }
 
   get content() {
@@ -110,7 +104,7 @@ class Desk {
   }
 
   begin() {
-    this.request = { id: Math.random(), started: false, stopping: false };
+    this.request = { id: ++this.lastId, started: false, stopping: false };
     this.find(".outcome .problem").textContent = "";
     this.root.classList.add("busy");
     return this.request.id;
@@ -128,7 +122,8 @@ class Desk {
 
   upload(file) {
     if (!file || this.request) return;
-    if (file.size > props.upload_bytes) return this.finish(`${file.name} is over the limit of ${props.upload_limit}.`);
+    const { uploadBytes, uploadLimit } = this.root.dataset;
+    if (file.size > Number(uploadBytes)) return this.finish(`${file.name} is over the limit of ${uploadLimit}.`);
     const [id, reader] = [this.begin(), new FileReader()];
     reader.onload = () => trigger("upload", { id, name: file.name, data: reader.result.split(";base64,")[1] ?? "" });
     reader.onerror = () => this.finish(`The browser could not read ${file.name}.`);

@@ -27,14 +27,19 @@ function fillRows(section, rows, names) {
     cells.forEach((content, column) => {
       const cell = row.cells[column] ?? row.appendChild(newCell(section === table.tHead, column));
       if (cell.dataset.model !== names[column]) cell.dataset.model = names[column];
-      PARTS.forEach((part, at) => morph(cell.children[at].firstChild, new Text(content[part] ?? "")));
+      PARTS.forEach((part, at) => {
+        const [node, text] = [cell.children[at].firstChild, content[part] ?? ""];
+        if (node.data !== text) morph(node, new Text(text));
+      });
     });
   });
 }
 
 function newCell(heading, column) {
-  const cell = create(heading || !column ? "th" : "td", "");
-  for (const part of PARTS) cell.appendChild(Object.assign(create("div", part), { dir: "auto" })).append(new Text());
+  const cell = document.createElement(heading || !column ? "th" : "td");
+  for (const part of PARTS) {
+    cell.appendChild(Object.assign(textElement("div", part, ""), { dir: "auto" })).append(new Text());
+  }
   if (column) cell.dataset.colour = column - 1;
   if (heading || !column) cell.scope = heading ? "col" : "row";
   else cell.append(parseElement(iconButton("copy", "Copy reply")));

@@ -24,13 +24,13 @@ function showScores(results) {
   legend.replaceChildren(
     ...shown.models.map((model) => Object.assign(swatch("button", model), { type: "button", ariaPressed: "true" })),
   );
-  coloured.replaceChildren(...shown.spans.map(([text], index) => Object.assign(create("span", "", text), { index })));
+  coloured.replaceChildren(...shown.spans.map(([text], index) => Object.assign(textElement("span", "", text), { index })));
   paint();
   describe(-1);
 }
 
 function swatch(tag, model) {
-  const node = create(tag, "name", model.name);
+  const node = textElement(tag, "name", model.name);
   node.dataset.colour = model.colour;
   return node;
 }
@@ -59,10 +59,10 @@ function describe(index) {
   const [text, ...bits] = shown.spans[index];
   const costs = shown.models.map((model, at) => {
     const cost = swatch("span", model);
-    cost.append(" ", create("b", "", `${bits[at].toFixed(1)} bits`));
+    cost.append(" ", textElement("b", "", `${bits[at].toFixed(1)} bits`));
     return cost;
   });
-  readout.replaceChildren(create("code", "", text.replaceAll("\n", "↵")), ...costs);
+  readout.replaceChildren(textElement("code", "", text.replaceAll("\n", "↵")), ...costs);
 }
 
 legend.addEventListener("click", ({ target }) => {
