@@ -66,7 +66,8 @@ def _entries(text: str, name: str) -> list[tuple[str, Any]]:
         raise UserFileError(
             f"{name}, line {number}: “{first[:40]}” is not JSON. If it is a title, remove it. {_FORMATS}"
         )
-    if len(lines) > 1 and len(first) > 1 and lines[1][1].lstrip("\ufeff").startswith(first[0]) and "[" != first[-1]:
+    # In JSON Lines the second line starts as the first does. In one document it may, but only after an opening.
+    if len(lines) > 1 and lines[1][1].lstrip("\ufeff").startswith(first[0]) and not first.endswith(("[", "{")):
         return [(f"{name}, line {number}", value) for number, value in read_json_lines(text, name)]
     document = read_json(text, name)
     if not isinstance(document, list):

@@ -91,6 +91,9 @@ def test_visitors_neither_see_nor_stop_nor_wait_for_each_other(serve, new_visito
     second.button("Stop").click()
     second.wait_for_end(1, "Stopped")
     assert "plum" not in second.page.content() + second.copy() + model.prompts[-1]
+    exported = second.export("ShareGPT", everything=True)[0]
+    assert "pear pear" in exported
+    assert "plum" not in exported + second.stored()
     assert "plum" not in second.page.request.get(f"{url}config").text()
 
     so_far = first.replies.inner_text().strip()

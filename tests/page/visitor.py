@@ -40,6 +40,8 @@ class Visitor:
         self.replies = page.locator(".reply .text")
         self.statistics = page.locator(".reply .statistics")
         self.refusal = page.locator(".composer").get_by_role("alert")
+        self.chats = page.locator(".chat-list .title")
+        self.notice = page.locator(".chat-notice")
         self.toasts = page.locator(".toast-body")
 
     def open(self, url):
@@ -77,3 +79,28 @@ class Visitor:
         self.button(name).last.click()
         wait_until(lambda: self.page.evaluate("navigator.clipboard.readText()") != "nothing was copied")
         return self.page.evaluate("navigator.clipboard.readText()")
+
+    def on_chat(self, title, action=None):
+        """Open a saved chat, or press one of its buttons."""
+        row = self.page.get_by_label("Saved chats").get_by_role("listitem").filter(has_text=title)
+        row.hover()
+        row.get_by_role("button", name=action or title).click()
+
+    def export(self, format_name, everything=False, files=1):
+        """The text of each file that is downloaded."""
+        downloads = []
+        self.page.on("download", lambda download: downloads.append(download))
+        self.page.locator("#chat").get_by_text("Export all" if everything else "Export", exact=True).click()
+        self.page.get_by_role("button", name=format_name).click()
+        wait_until(lambda: self.page.evaluate("true") and len(downloads) >= files)  # the call lets events arrive
+        return [download.path().read_bytes().decode() for download in downloads]
+
+    def import_file(self, content):
+        with self.page.expect_file_chooser() as chooser:
+            self.button("Import").click()
+        chooser.value.set_files({"name": "chats.jsonl", "mimeType": "text/plain", "buffer": content})
+
+    def stored(self):
+        """Every saved chat, as the browser keeps it."""
+        keys = "Object.keys(localStorage).filter(key => key.startsWith('terrarium.chats.')).sort()"
+        return self.page.evaluate(f"{keys}.map(key => localStorage[key]).join()")

@@ -5,8 +5,9 @@ from typing import Any
 
 from engines import Engine, ModelPool
 from ui.conversation import Conversation
+from ui.playground.continuation import reply_reserve
 from ui.playground.tokens import TokenWriter
-from ui.turns import LOAD_POLL_SECONDS, REPLY_SHARE, ModelChoice
+from ui.turns import LOAD_POLL_SECONDS, ModelChoice
 
 
 async def describe_prompt(
@@ -21,8 +22,7 @@ async def describe_prompt(
 
 def _describe(engine: Engine, choice: ModelChoice, conversation: Conversation, message: str) -> dict[str, Any]:
     info, writer = engine.info, TokenWriter(engine, hide_start=False)
-    max_tokens = choice.sampling.over(info.defaults).max_tokens
-    reserve = max(1, min(max_tokens or info.context_length, int(info.context_length * REPLY_SHARE)))
+    reserve = reply_reserve(info.context_length, choice.sampling.over(info.defaults).max_tokens)
     fit = engine.fit(conversation.prompt_for(message), reserve, chat_format=choice.chat_format)
     ids = engine.prompt_ids(fit.messages, chat_format=choice.chat_format)
     return {

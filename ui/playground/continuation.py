@@ -135,7 +135,7 @@ class Continuation:
         """The ids that the model reads: all of them, or the start token and as many of the last as leave room."""
         if len(ids) < context:
             return ids
-        room = context - max(1, min(max_tokens or context, int(context * REPLY_SHARE)))
+        room = context - reply_reserve(context, max_tokens)
         window = start_ids + ids[len(start_ids) - room :]
         self._notes.append(f"Left out to fit the {context:,}-token context: the first {len(ids) - room:,} tokens.")
         return window
@@ -152,6 +152,11 @@ class Continuation:
             self.ending = "finished"
         elif delta.finish_reason == "length":
             self.ending = "token_limit" if self._written == max_tokens else "context_full"
+
+
+def reply_reserve(context: int, max_tokens: int | None) -> int:
+    """How many tokens of the context are freed for what the model writes, as in a chat."""
+    return max(1, min(max_tokens or context, int(context * REPLY_SHARE)))
 
 
 def _lines(writer: TokenWriter, tokens: Iterable[tuple[int, TokenLogprob | None]]) -> list[str]:

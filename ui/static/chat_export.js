@@ -29,15 +29,17 @@ function messagesOf({ setup, turns }) {
 function shareGptOf(chat) {
   const speakers = { system: "system", user: "human", assistant: "gpt" };
   const { system, ...setup } = chat.setup ?? {};
+  const replies = chat.turns.map(({ reply: { text, ...rest } }) => rest);
   return {
     id: chat.id,
     conversations: messagesOf(chat).map(({ role, content }) => ({ from: speakers[role], value: content })),
-    terrarium: { version: 1, title: chat.title, setup, replies: chat.turns.map(({ reply: { text, ...rest } }) => rest) },
+    terrarium: { version: 1, title: chat.title, setup, replies },
   };
 }
 
 function markdownOf(chat) {
-  const heading = (level, text) => `${"#".repeat(level)} ${text.replace(/\s+/g, " ").replace(/[\\`*_[\]<>#&$~]/g, "\\$&")}`;
+  const escaped = (text) => text.replace(/\s+/g, " ").replace(/[\\`*_[\]<>#&$~]/g, "\\$&");
+  const heading = (level, text) => `${"#".repeat(level)} ${escaped(text)}`;
   const parts = [heading(1, titleOf(chat))];
   if (chat.setup?.system) parts.push(heading(2, "System"), inertMarkdown(chat.setup.system, true));
   for (const { message, reply } of chat.turns) {

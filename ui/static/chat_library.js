@@ -1,5 +1,7 @@
 // Keeps the open chat, the store and the list in step. It needs Gradio's `server` and `props` in scope.
 
+const FILE_LIMITS = props.file_limits; // read now: some updates make Gradio drop custom props
+
 class ChatLibrary {
   chat = newChat(); // the open one, as last saved or opened
   unsaved = false;
@@ -116,14 +118,14 @@ class ChatLibrary {
   async #import(file) {
     this.list.notify(`Reading ${file.name}…`);
     // One byte past the limit is enough for the server to refuse it.
-    const answer = await base64Of(file.slice(0, props.file_limits.maxBytes + 1)).then(
+    const answer = await base64Of(file.slice(0, FILE_LIMITS.maxBytes + 1)).then(
       (data) => askServer("import_chats", { name: file.name, data }),
       () => ({ refusal: `${file.name} cannot be read.` }),
     );
     if (answer.refusal) return this.list.notify(answer.refusal, { problem: true });
     try {
       const added = this.store.addAll(answer.chats);
-      const joined = answer.joined ? ` Joined ${counted(answer.joined, "message")} to a neighbour of the same role.` : "";
+      const joined = answer.joined ? ` Joined ${counted(answer.joined, "message")} to the one before.` : "";
       this.list.notify(`Imported ${counted(added.length, "chat")} from ${file.name}.${joined}`);
       if (!this.unsaved && !this.talk.busy()) this.#open(added[0]);
     } catch (error) {
@@ -136,7 +138,7 @@ class ChatLibrary {
     const { current } = this;
     const others = all ? this.store.list().chats.filter(({ id }) => id !== current.id) : [];
     const chats = [current, ...others].filter(({ turns }) => turns.length);
-    if (chats.length) exportChats(chats, format, props.file_limits);
+    if (chats.length) exportChats(chats, format, FILE_LIMITS);
   }
 
   #warn(error, consequence, undo) {

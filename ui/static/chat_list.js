@@ -68,7 +68,8 @@ class ChatList {
   #draw() {
     const wanted = this.search.value.trim().toLowerCase();
     const textsOf = (chat) => [titleOf(chat), ...chat.turns.flatMap(({ message, reply }) => [message, reply.text])];
-    const found = this.#chats.filter((chat) => !wanted || textsOf(chat).some((text) => text.toLowerCase().includes(wanted)));
+    const matches = (text) => text.toLowerCase().includes(wanted);
+    const found = this.#chats.filter((chat) => !wanted || textsOf(chat).some(matches));
     const focused = this.rows.contains(document.activeElement) && document.activeElement.closest("li").dataset.id;
     this.rows.replaceChildren(...found.map((chat) => this.#row(chat)));
     if (focused) [...this.rows.children].find((row) => row.dataset.id === focused)?.firstElementChild.focus();
@@ -145,7 +146,8 @@ function exportMenu(label) {
     ([name, format]) => `<button type="button" data-action="export" data-format="${name}">
       ${format.label} <small>.${format.extension}</small></button>`,
   );
-  return `<details class="export-menu"><summary class="icon">${icon}${label}</summary><div>${choices.join("")}</div></details>`;
+  return `<details class="export-menu">
+    <summary class="icon">${icon}${label}</summary><div>${choices.join("")}</div></details>`;
 }
 
 function shortDate(time) {

@@ -35,7 +35,8 @@ class SetupChannel {
       begin(begun);
       setTimeout(() => trigger("ready")); // by then the panel's controls hold their new values
     }
-    if (this.#pending && this.#pending === (begun ? "begun" : restored)) setTimeout(() => this.#settle(), 0);
+    const answered = begun ? "begun" : restored;
+    if (this.#pending) setTimeout(() => this.#pending === answered && this.#settle());
   }
 
   #settle() {

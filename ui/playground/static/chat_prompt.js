@@ -75,7 +75,8 @@ function show(answer) {
     prompt?.dropped_characters && `the first ${counted(prompt.dropped_characters, "character")} of the message`,
   ].filter(Boolean);
   say(".note", leftOut.length ? `Left out to fit the context: ${leftOut.join(" and ")}.` : "");
-  part(".figures").textContent = prompt ? `${prompt.tokens.length.toLocaleString("en")} of ${counted(prompt.context, "token")}` : "";
+  const used = prompt?.tokens.length.toLocaleString("en");
+  part(".figures").textContent = prompt ? `${used} of ${counted(prompt.context, "token")}` : "";
   if (!prompt) return;
   part("pre").textContent = prompt.text;
   part("ol").replaceChildren(
@@ -88,7 +89,7 @@ function show(answer) {
 }
 
 watch("value", () => props.value.id === lastId && show(JSON.parse(JSON.stringify(props.value))));
-element.addEventListener("lost", () => show({ refusal: "The request did not complete. Change the message to try again." }));
+element.addEventListener("lost", () => show({ refusal: "The request did not complete. Type to try again." }));
 root.addEventListener("input", refresh);
 root.addEventListener("click", ({ target }) => {
   const button = target.closest("[data-action]");
@@ -96,6 +97,7 @@ root.addEventListener("click", ({ target }) => {
 });
 addEventListener("playground-setup-changed", refresh);
 // While it is hidden the view asks for nothing, and catches up when it shows again.
-new IntersectionObserver(([{ isIntersecting }]) => isIntersecting && root.ariaBusy === "true" && refresh()).observe(root);
+const catchUp = (entries) => entries.at(-1).isIntersecting && root.ariaBusy === "true" && refresh();
+new IntersectionObserver(catchUp).observe(root);
 part(".result").hidden = true;
 setTurns([]);

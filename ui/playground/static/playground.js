@@ -174,13 +174,15 @@ function report({ status, notes, error, written, rate, ending }) {
   }
   const scored = source ? view.tokens.filter((token) => "logprob" in token) : [];
   const perplexity = Math.exp(-scored.reduce((sum, token) => sum + token.logprob, 0) / scored.length);
+  const rounded = perplexity < 1e6 ? perplexity.toLocaleString("en", { maximumSignificantDigits: 3 }) : "over 1M";
   const figures = [
     source && counted(view.tokens.length, "token") + (written ? `, ${written.toLocaleString("en")} new` : ""),
-    scored.length && `Perplexity ${perplexity < 1e6 ? perplexity.toLocaleString("en", { maximumSignificantDigits: 3 }) : "over 1,000,000"}`,
+    scored.length && `Perplexity ${rounded}`,
     rate && `${rate.toFixed(rate < 10 ? 1 : 0)} tokens/s`,
     ENDINGS[ending],
   ];
-  morphContent(root.querySelector(".figures"), status || figures.filter(Boolean).map((figure) => `<span>${figure}</span>`).join(""));
+  const listed = figures.filter(Boolean).map((figure) => `<span>${figure}</span>`);
+  morphContent(root.querySelector(".figures"), status || listed.join(""));
 }
 
 watch("value", () => {
