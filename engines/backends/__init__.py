@@ -1,7 +1,7 @@
 """Chooses where and how a network runs, and places it there."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -13,6 +13,8 @@ from engines.runner import Runner
 
 log = logging.getLogger(__name__)
 _SMALL_MODEL = 20_000_000  # parameters; below this float32 is fast enough, and rounding hurts most
+#: The kinds of device that decode through the fixed-shape step. Tests and benchmarks add the CPU.
+FIXED_STEP_DEVICES = {"cuda"}
 
 
 @dataclass(frozen=True)
@@ -20,10 +22,14 @@ class Placement:
     device: torch.device
     precision: str
     backend: str
-    notes: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)  # for the model's card; `place` may add to them
 
     def free_bytes(self) -> int:
-        return torch.cuda.mem_get_info(self.device)[0] if self.device.type == "cuda" else free_memory()
+        if self.device.type != "cuda":
+            return free_memory()
+        # Torch keeps what unloaded models freed, and the driver counts that as used.
+        kept = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + kept
 
     def place(self, network: Network, context_length: int) -> Runner:
         """Convert the network's weights, which it then no longer holds."""
@@ -31,9 +37,22 @@ class Placement:
             from engines.backends.native.runner import NativeRunner
 
             return NativeRunner(network, self.precision, context_length)
+        if self.device.type in FIXED_STEP_DEVICES:
+            return self._place_with_graphs(network, context_length)
         from engines.backends.eager.runner import TorchRunner
 
         return TorchRunner(network, self.precision, self.device)
+
+    def _place_with_graphs(self, network: Network, context_length: int) -> Runner:
+        from engines.backends.eager.graph_runner import GraphRunner
+
+        runner = GraphRunner(network, self.precision, self.device)
+        try:
+            runner.capture(context_length, self.free_bytes())
+        except Exception as error:  # the eager step needs nothing that a capture does
+            self.notes.append(f"CUDA graphs cannot be used ({_cause(error)}), so this model decodes more slowly.")
+            log.warning(self.notes[-1], exc_info=error)
+        return runner
 
 
 def choose_placement(options: LoadOptions, parameters: int) -> Placement:
@@ -50,17 +69,22 @@ def choose_placement(options: LoadOptions, parameters: int) -> Placement:
             team()  # compiles the replay loop, which shows that Numba works
             backend = "native"
         except Exception as error:  # a missing wheel, a clash with NumPy's version, no executable memory
-            reason = f"Numba cannot run here ({type(error).__name__}: {str(error).strip().partition(chr(10))[0]})"
+            reason = f"Numba cannot run here ({_cause(error)})"
             if options.backend == "native":
                 raise UnsupportedError(f"{reason}. Reinstall numba, or use the torch backend.") from error
             notes.append(f"{reason}, so this model runs on the slower torch backend.")
             log.warning(notes[0])
     precision = options.precision
     if precision == "auto" and device.type == "cuda":
-        precision = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+        with torch.cuda.device(device):  # not float16 on older cards: models trained in bfloat16 can overflow it
+            precision = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
     elif precision == "auto":
         precision = "int8" if backend == "native" and parameters >= _SMALL_MODEL else "float32"
-    return Placement(device, precision, backend, tuple(notes))
+    return Placement(device, precision, backend, notes)
+
+
+def _cause(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def _device(name: str) -> torch.device:

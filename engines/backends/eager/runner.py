@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from engines.backends.eager.ops import TorchOps
 from engines.backends.eager.state import StatePart, TorchState
@@ -38,6 +39,10 @@ class TorchRunner:
 
     @torch.inference_mode()
     def step(self, segments: Sequence[Segment]) -> np.ndarray:
+        return self._advance(segments).cpu().numpy()
+
+    def _advance(self, segments: Sequence[Segment]) -> Tensor:
+        """`step`, with the logits still on the device."""
         ops = TorchOps(self._placed, segments, self._device)
         hidden = self._network.hidden(ops)
         wanted: list[int] = []
@@ -47,5 +52,5 @@ class TorchRunner:
             end += len(ids)
             wanted += range(end - outputs, end)
         if not wanted:
-            return np.empty((0, self._network.vocab_size), np.float32)
-        return self._network.logits(ops, hidden[wanted]).cpu().numpy()
+            return hidden.new_empty(0, self._network.vocab_size)
+        return self._network.logits(ops, hidden[wanted])
