@@ -141,7 +141,7 @@ class Transformers:
         if not workload.steps:
             return workload.prompt / (prefilled - start)
         for _ in range(workload.steps):
-            output = self._model(output.logits.argmax(-1), past_key_values=output.past_key_values)
+            output = self._model(output.logits.argmax(-1), cache=output.cache)
         return workload.streams * workload.steps / (time.perf_counter() - prefilled)
 
 

@@ -9,14 +9,8 @@ import numpy as np
 
 from bench.report import print_table
 from engines import load
-from engines.decoding.sampler import log_softmax
+from engines.decoding.sampler import divergence
 from engines.files.text import read_text
-
-
-def divergence(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:
-    """KL(exact ‖ rounded) in nats, for each row of logits."""
-    reference, other = log_softmax(exact), log_softmax(rounded)
-    return (np.exp(reference) * (reference - other)).sum(axis=-1, dtype=np.float64)
 
 
 def main() -> None:

@@ -16,9 +16,9 @@ from typing import Any
 
 import psutil
 
-from bench.drift import divergence
 from bench.report import machine, print_table
 from engines import Engine, Sampling, format_bytes, load
+from engines.decoding.sampler import divergence
 
 _STEPS = 32
 

@@ -1,6 +1,7 @@
 """Models in, deltas out. These are the public names; importing them does not import torch."""
 
 from engines.catalog import Catalog, CatalogEntry
+from engines.checkup import Finding, check_engine, check_entry
 from engines.errors import (
     CheckpointError,
     ContextLengthError,
@@ -42,6 +43,7 @@ __all__ = [
     "Delta",
     "Engine",
     "EngineError",
+    "Finding",
     "Fit",
     "GenerationError",
     "Lease",
@@ -62,6 +64,8 @@ __all__ = [
     "TokenLogprob",
     "UnsupportedError",
     "Usage",
+    "check_engine",
+    "check_entry",
     "format_bytes",
     "load",
     "load_entry",

@@ -1,50 +1,96 @@
 """Puts an engine together: files, family, checks, memory, backend."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from engines.backends import choose_placement
+from engines.backends import _device, choose_placement
 from engines.backends.quantize import weight_bytes
 from engines.blueprint import Blueprint
 from engines.catalog import CatalogEntry
-from engines.decoding.scheduler import PREFIX_BUDGET, is_out_of_memory
-from engines.errors import CheckpointError, EngineError, NotEnoughMemoryError
-from engines.families import USUAL_NAMES, builder, detect
+from engines.decoding.loop import ComputeLoop
+from engines.decoding.scheduler import PREFIX_BUDGET, Scheduler, is_out_of_memory
+from engines.errors import EngineError, NotEnoughMemoryError, UnsupportedError
+from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, builder, detect
 from engines.files.model_files import ModelFiles
+from engines.foreign import user_code
+from engines.foreign.cache_check import find_cache_fault
+from engines.foreign.model import ForeignModel
+from engines.foreign.own import own_blueprint
+from engines.foreign.runner import ForeignRunner
+from engines.foreign.transformers_model import transformers_blueprint
+from engines.layers import Network
 from engines.loading import LoadOptions
 from engines.local import LocalEngine
 from engines.machine import format_bytes
-from engines.protocol import ModelInfo, Progress
+from engines.protocol import Capability, ModelInfo, Progress
 from engines.settings import BASE_DEFAULTS
 from engines.text.prompts import Prompter
+
+_LESS_MEMORY = "Close other programs, or choose a smaller model or a lower precision."
+_CAPABILITIES: tuple[Capability, ...] = ("tokenizer", "logits", "logprobs", "json_schema")
+
+
+@dataclass(frozen=True)
+class _Running:
+    """A model that is ready to step, and the fields of `ModelInfo` that say how."""
+
+    scheduler: Scheduler
+    notes: tuple[str, ...]
+    details: dict[str, Any]
 
 
 def assemble(
     entry: CatalogEntry, options: LoadOptions, report: Callable[[Progress], None], reserve: Callable[[int], None]
 ) -> LocalEngine:
     try:
-        return _assemble(entry, options, report, reserve)
+        files = ModelFiles(entry, USUAL_NAMES, report)
+        family, blueprint = _draft(files, options)
+        blueprint = blueprint.completed(files)
+        if isinstance(network := blueprint.network, ForeignModel):
+            running = _start_foreign(network, options, reserve)
+        else:
+            files.weights.verify()
+            parameters = files.weights.parameters
+            del files  # each tensor now lives only until the backend has converted it
+            running = _start_network(entry, network, blueprint.context_length, parameters, options, report, reserve)
+        return _engine(entry, family, blueprint, running)
     except Exception as error:
         if isinstance(error, EngineError) or not is_out_of_memory(error):
             raise
         raise NotEnoughMemoryError(f"Memory ran out while {entry.name} loaded. {_LESS_MEMORY}") from error
 
 
-_LESS_MEMORY = "Close other programs, or choose a smaller model or a lower precision."
+def _draft(files: ModelFiles, options: LoadOptions) -> tuple[str, Blueprint]:
+    if entry_point := user_code.entry_point(files):
+        with user_code.imported(files) as code:
+            if entry_point == "build":
+                blueprint = own_blueprint(files, code, _device(options.device), options.precision)
+            elif not isinstance(blueprint := code.family(files), Blueprint):
+                raise UnsupportedError(f"family() returned {type(blueprint).__name__}. Return a Blueprint.")
+            return "own", _inspected(blueprint)
+    if (family := detect(files, files.entry.family)) == THROUGH_TRANSFORMERS:
+        return family, _inspected(transformers_blueprint(files, _device(options.device), options.precision))
+    return family, builder(family)(files)
 
 
-def _assemble(
-    entry: CatalogEntry, options: LoadOptions, report: Callable[[Progress], None], reserve: Callable[[int], None]
-) -> LocalEngine:
-    files = ModelFiles(entry, USUAL_NAMES, report)
-    family = detect(files, entry.family)
-    blueprint = builder(family)(files)
-    files.weights.verify()
-    _check_vocabulary(blueprint, files)
-    parameters, notes = files.weights.parameters, (*blueprint.notes, *files.notes)
-    del files  # each tensor now lives only until the backend has converted it
+def _inspected(blueprint: Blueprint) -> Blueprint:
+    if isinstance(blueprint.network, ForeignModel):
+        blueprint.network.inspect()
+    return blueprint
 
+
+def _start_network(
+    entry: CatalogEntry,
+    network: Network,
+    context_length: int,
+    parameters: int,
+    options: LoadOptions,
+    report: Callable[[Progress], None],
+    reserve: Callable[[int], None],
+) -> _Running:
     placement = choose_placement(options, parameters)
-    size = weight_bytes(blueprint.network, placement.precision)
+    size = weight_bytes(network, placement.precision)
     prefix_budget = min(PREFIX_BUDGET, max(size, PREFIX_BUDGET // 8))
     reserve(size + prefix_budget)
     if size > (free := placement.free_bytes()):
@@ -53,8 +99,35 @@ def _assemble(
             f"but only {format_bytes(free)} of memory is free. {_LESS_MEMORY}"
         )
     report(Progress("compiling" if placement.backend == "native" else "loading"))
-    runner = placement.place(blueprint.network, blueprint.context_length)
+    scheduler = Scheduler(placement.place(network, context_length), prefix_budget=prefix_budget)
+    details = {"device": str(placement.device), "precision": placement.precision, "backend": placement.backend}
+    sizes = {"parameters": parameters, "memory_bytes": size}
+    return _Running(
+        scheduler, tuple(placement.notes), {**details, **sizes, "capabilities": (*_CAPABILITIES, "prefix_reuse")}
+    )
 
+
+def _start_foreign(model: ForeignModel, options: LoadOptions, reserve: Callable[[int], None]) -> _Running:
+    reserve(model.memory_bytes)
+    notes = []
+    if model.step:
+        model.cache_fault = find_cache_fault(model)
+    if model.step and not model.cache_fault:
+        notes.append("It runs on its own code and its own cache, which matched its plain forward pass.")
+    else:
+        notes.append(f"It runs its own code uncached, over a window of {model.window:,} tokens, so it is slower.")
+    if model.cache_fault:
+        notes.append("Its cached step did not match its plain forward pass, so it is not used. The checkup says more.")
+    if options.precision not in ("auto", model.precision):
+        notes.append(f"Foreign code cannot be run at {options.precision} here, so it runs at {model.precision}.")
+    details = {"device": model.device, "precision": model.precision, "backend": model.framework}
+    sizes = {"parameters": model.parameters, "memory_bytes": model.memory_bytes}
+    # A loop of its own, so that it cannot hold up other models; one request a call, so that each fails alone.
+    scheduler = Scheduler(ForeignRunner(model), chunk=model.window, prefix_budget=0, batched=False, loop=ComputeLoop())
+    return _Running(scheduler, tuple(notes), {**details, **sizes, "capabilities": (*_CAPABILITIES, "sliding_window")})
+
+
+def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: _Running) -> LocalEngine:
     tokenizer, formats = blueprint.tokenizer, blueprint.chat_formats
     markers = entry.reasoning_markers or blueprint.reasoning_markers
     tokenizer.show(markers or ())
@@ -63,32 +136,18 @@ def _assemble(
         id=entry.id,
         family=family,
         architecture=blueprint.architecture,
-        parameters=parameters,
         context_length=blueprint.context_length,
         vocab_size=tokenizer.size,
         kind="chat" if blueprint.template else "base",
         chat_formats=tuple(formats),
         reasoning_markers=markers,
         defaults=entry.sampling.over(blueprint.defaults.over(BASE_DEFAULTS)),
-        device=str(placement.device),
-        precision=placement.precision,
-        backend=placement.backend,
-        memory_bytes=size,
-        capabilities=("tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema"),
-        notes=(*notes, *placement.notes),
+        notes=(*blueprint.notes, *running.notes),
         start_token_id=blueprint.start_id,
         end_token_id=next(iter(stop_ids), None),
         chat_template=blueprint.template.source if blueprint.template else None,
+        **running.details,
     )
     width = blueprint.network.vocab_size
     prompter = Prompter(tokenizer, formats, blueprint.context_length, width, blueprint.empty_prompt_id)
-    return LocalEngine(info, prompter, stop_ids, runner, prefix_budget=prefix_budget)
-
-
-def _check_vocabulary(blueprint: Blueprint, files: ModelFiles) -> None:
-    tokenizer, rows = blueprint.tokenizer, blueprint.network.vocab_size
-    if tokenizer.size > rows:
-        raise CheckpointError(
-            f"The tokenizer {tokenizer.name} is too large: it has {tokenizer.size:,} tokens, and {files.checkpoint} "
-            f"has room for {rows:,}. Put the tokenizer that the model was trained with beside the checkpoint."
-        )
+    return LocalEngine(info, prompter, stop_ids, running.scheduler)

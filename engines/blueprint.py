@@ -1,18 +1,25 @@
 """What a family makes of a model's files."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
+from engines.errors import CheckpointError
+from engines.files import manifest
+from engines.files.model_files import ModelFiles
 from engines.layers import Network
 from engines.settings import Sampling
 from engines.text.chat_formats import ChatFormat, Continuation, Template, Transcript
 from engines.text.tokenizer import Tokenizer
 
+if TYPE_CHECKING:
+    from engines.foreign.model import ForeignModel
+
 
 @dataclass(kw_only=True)
 class Blueprint:
     architecture: str  # as the model's card shows it
-    network: Network
+    network: "Network | ForeignModel"
     context_length: int
     tokenizer: Tokenizer
     stop_ids: Collection[int | None] = ()  # None is passed over, so a look-up that may fail can stand here
@@ -28,3 +35,30 @@ class Blueprint:
         if self.template:
             return {"template": self.template}
         return {"continue": Continuation(), "transcript": Transcript()}
+
+    def completed(self, files: ModelFiles) -> "Blueprint":
+        """Checked against the tokenizer, and with what the folder's `terrarium.toml` overrides."""
+        stated, where, tokenizer = files.manifest, files.source.describe(manifest.NAME), self.tokenizer
+        if tokenizer.size > (rows := self.network.vocab_size):
+            raise CheckpointError(
+                f"The tokenizer {tokenizer.name} is too large: it has {tokenizer.size:,} tokens, and the model's head "
+                f"has room for {rows:,}. Put the tokenizer that it was trained with beside the checkpoint."
+            )
+        if (context := stated.context_length or self.context_length) > self.context_length:
+            raise CheckpointError(f"`context_length` in {where} is more than the model's {self.context_length:,}.")
+        # A stop that is not a special token is matched as text, since it may be part of longer tokens.
+        named = [stop if isinstance(stop, int) else tokenizer.special.get(stop) for stop in stated.stop_tokens]
+        texts = [str(stop) for stop, token in zip(stated.stop_tokens, named, strict=True) if token is None]
+        stop_ids = [token for token in (*named, *self.stop_ids) if token is not None]
+        start = tokenizer.encode("") if self.start_id is None else [self.start_id]
+        ends = {"bos_token": start[:1], "eos_token": stop_ids[:1]}
+        spellings = {name: tokenizer.decode(ids, keep_special=True) for name, ids in ends.items()}
+        defaults = stated.sampling.over(self.defaults)
+        return replace(
+            self,
+            context_length=context,
+            stop_ids=stop_ids,
+            template=Template(stated.template, where, spellings) if stated.template else self.template,
+            defaults=replace(defaults, stop=[*(defaults.stop or ()), *texts]) if texts else defaults,
+            notes=(*self.notes, *files.notes),
+        )

@@ -1,6 +1,7 @@
 """The list of models that can be asked for by id."""
 
 import re
+import threading
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any
 
 from engines.errors import RequestError, SourceError
 from engines.files.text import read_text
+from engines.runs import expand_run
 from engines.settings import Sampling
 
 FORMAT_VERSION = 1
@@ -28,19 +30,45 @@ class CatalogEntry:
     reasoning_markers: tuple[str, str] | None = None
     sampling: Sampling = field(default_factory=Sampling)
     aliases: tuple[str, ...] = ()  # other ids that it answers to
+    checkpoint: str | None = None  # which file of the source, if it has several
+    run: str | None = None  # the id of the training run that it is a checkpoint of
+    step: int | None = None
+    trusted: bool = False  # whether its code may run; set by the host's consent alone, never by a file
 
 
 class Catalog:
     """Entries in the order they are offered; the first is the default."""
 
     def __init__(self, entries: Iterable[CatalogEntry] = ()) -> None:
-        self._entries: dict[str, CatalogEntry] = {}
+        self._sources: dict[str, CatalogEntry] = {}  # as they were given, where a training run is one entry
         for entry in entries:
-            self._entries.setdefault(entry.id, entry)
-        self._by_name = {alias: entry for entry in reversed(list(self)) for alias in entry.aliases} | self._entries
+            self._sources.setdefault(entry.id, entry)
+        self._changing = threading.Lock()
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Look for new checkpoints in training runs."""
+        with self._changing:
+            entries = {entry.id: entry for source in self._sources.values() for entry in expand_run(source)}
+            aliases = {alias: entry for entry in reversed(entries.values()) for alias in entry.aliases}
+            self._by_name, self._entries = aliases | entries, entries
+
+    def add(self, source: str) -> CatalogEntry:
+        """Offer one more source, whose code never runs, and return its entry. One that is on offer stays as it is."""
+        with self._changing:
+            entry = _distinct(self._source_entry(source), self._sources)
+            self._sources.setdefault(entry.id, entry)
+        self.refresh()
+        return self[entry.id]
+
+    def remove(self, model_id: str) -> None:
+        """Take back a source that `add` gave this id."""
+        with self._changing:
+            self._sources.pop(self[model_id].run or self[model_id].id)
+        self.refresh()
 
     @classmethod
-    def read(cls, path: str | Path | None = None) -> "Catalog":
+    def read(cls, path: str | Path | None = None, *, trust_code: bool = False) -> "Catalog":
         """The built-in catalog, or a host's file followed by the built-in one unless it says `replace = true`."""
         path = BUILT_IN if path is None else Path(path).expanduser()
         try:
@@ -55,7 +83,9 @@ class Catalog:
         if not isinstance(models, dict) or not isinstance(replaces, bool) or (replaces and not models):
             raise SourceError(f"The catalog {path} needs [models.ID] tables, and `replace` must be true or false.")
         entries = [_entry(model_id, table, path) for model_id, table in models.items()]
-        return cls(entries if replaces or path == BUILT_IN else [*entries, *cls.read()])
+        if path == BUILT_IN:
+            return cls(entries)
+        return cls([*(replace(entry, trusted=trust_code) for entry in entries), *([] if replaces else cls.read())])
 
     def __iter__(self) -> Iterator[CatalogEntry]:
         return iter(self._entries.values())
@@ -74,12 +104,15 @@ class Catalog:
 
     @property
     def default(self) -> CatalogEntry:
-        return next(iter(self))
+        return self[next(iter(self._sources))]
 
-    def resolve(self, source: str | Path) -> CatalogEntry:
+    def resolve(self, source: str | Path, *, trust_code: bool = False) -> CatalogEntry:
         """The entry for a host's source: an id, a folder, a file, owner/repo or owner/repo:file."""
+        return self.with_first([source], trust_code=trust_code).default
+
+    def _source_entry(self, source: str | Path) -> CatalogEntry:
         if isinstance(source, str) and source in self:
-            return self[source]
+            return self._sources.get(source) or self[source]
         text, path = str(source), Path(source).expanduser()
         if text and path.exists():
             path = path.resolve() if path.is_dir() else path.absolute()  # a cached hub file is a link to a hash
@@ -97,17 +130,25 @@ class Catalog:
             f"The ids are: {', '.join(self._entries)}."
         )
 
-    def with_first(self, sources: Iterable[str | Path]) -> "Catalog":
-        """A catalog that starts with these sources. Two folders of one name get distinct ids."""
+    def with_first(self, sources: Iterable[str | Path], *, trust_code: bool = False) -> "Catalog":
+        """A catalog that starts with these sources. Consent to run code covers them, but no entry already here."""
         first: dict[str, CatalogEntry] = {}
         for source in sources:
-            entry = found = self.resolve(source)
-            copies = 1
-            while first.get(entry.id, entry).source != entry.source:
-                copies += 1
-                entry = replace(found, id=f"{found.id}-{copies}", name=f"{found.name} ({copies})")
+            entry = self._source_entry(source)
+            if trust_code and entry not in self._sources.values():
+                entry = replace(entry, trusted=True)
+            entry = _distinct(entry, first)
             first[entry.id] = entry
-        return Catalog([*first.values(), *self])
+        return Catalog([*first.values(), *self._sources.values()])
+
+
+def _distinct(entry: CatalogEntry, others: dict[str, CatalogEntry]) -> CatalogEntry:
+    """Two folders of one name get different ids."""
+    renamed, copies = entry, 1
+    while others.get(renamed.id, renamed).source != entry.source:
+        copies += 1
+        renamed = replace(entry, id=f"{entry.id}-{copies}", name=f"{entry.name} ({copies})")
+    return renamed
 
 
 def _entry(model_id: str, table: Any, path: Path) -> CatalogEntry:

@@ -24,10 +24,20 @@ class LoadOptions:
                 raise UnsupportedError(f"There is no {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
 
 
-def load(source: str | Path, *, device: str = "auto", precision: str = "auto", backend: str = "auto") -> Engine:
-    """Load a catalog id, owner/repo, owner/repo:file, a folder or a file. The family is detected."""
-    options = LoadOptions(device, precision, backend)
-    return load_entry(Catalog.read().resolve(source), options, lambda progress: None, lambda size: None)
+def load(
+    source: str | Path,
+    *,
+    device: str = "auto",
+    precision: str = "auto",
+    backend: str = "auto",
+    trust_code: bool = False,
+) -> Engine:
+    """Load a catalog id, owner/repo, owner/repo:file, a folder or a file. The family is detected.
+
+    With `trust_code`, the source's `model.py` and the objects in its pickles may run.
+    """
+    options, entry = LoadOptions(device, precision, backend), Catalog.read().resolve(source, trust_code=trust_code)
+    return load_entry(entry, options, lambda progress: None, lambda size: None)
 
 
 def load_entry(

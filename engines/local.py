@@ -10,28 +10,20 @@ import numpy as np
 from engines.decoding.jobs import Generation, Reading, Request
 from engines.decoding.relay import JobMaker, arelay, relay
 from engines.decoding.sampler import describe_tokens
-from engines.decoding.scheduler import PREFIX_BUDGET, Scheduler
+from engines.decoding.scheduler import Scheduler
 from engines.errors import RequestError
 from engines.protocol import Activity, Delta, Fit, Message, ModelInfo, Prompt, TokenLogprob
-from engines.runner import Runner
 from engines.settings import Sampling
 from engines.text.prompts import Prompter, checked_text
+
+_LONGEST_SLIDE = 8192  # new tokens; no context ends such a reply
 
 
 class LocalEngine:
     """See `Engine` for what each method promises."""
 
-    def __init__(
-        self,
-        info: ModelInfo,
-        prompter: Prompter,
-        stop_ids: Collection[int],
-        runner: Runner,
-        *,
-        prefix_budget: int = PREFIX_BUDGET,
-    ) -> None:
-        self.info = info
-        self.scheduler = Scheduler(runner, prefix_budget=prefix_budget)
+    def __init__(self, info: ModelInfo, prompter: Prompter, stop_ids: Collection[int], scheduler: Scheduler) -> None:
+        self.info, self.scheduler = info, scheduler
         self._prompter, self._stop_ids = prompter, frozenset(stop_ids)
 
     def activity(self) -> Activity:
@@ -84,7 +76,10 @@ class LocalEngine:
             from engines.decoding.schema import SchemaGuard
 
             guard = SchemaGuard(settings.json_schema, self._schema_vocabulary, self._stop_ids)
-        model = self._prompter.tokenizer, self._stop_ids, self.info.context_length, self.scheduler.runner.rank
+        longest = self.info.context_length
+        if "sliding_window" in self.info.capabilities:
+            longest = max(longest, len(encoded.ids) + min(settings.max_tokens or 0, _LONGEST_SLIDE))
+        model = self._prompter.tokenizer, self._stop_ids, longest, self.scheduler.runner.rank
         return partial(Generation, Request(encoded, settings, guard), *model)
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 Message = Mapping[str, str]  # {"role": "system" | "user" | "assistant", "content": text}
 Prompt = str | Sequence[int] | Sequence[Message]
 FinishReason = Literal["stop", "length"]
-Capability = Literal["tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema"]
+# With "sliding_window", a reply may run past the context, of which the model then sees the last window.
+Capability = Literal["tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema", "sliding_window"]
 
 
 @dataclass(frozen=True)

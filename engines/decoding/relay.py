@@ -11,7 +11,6 @@ from queue import SimpleQueue
 from typing import Any
 
 from engines.decoding.jobs import Job
-from engines.decoding.loop import LOOP
 from engines.decoding.scheduler import Scheduler
 from engines.errors import EngineError
 
@@ -62,7 +61,7 @@ async def arelay(scheduler: Scheduler, makers: Sequence[JobMaker]) -> AsyncGener
 def _running(scheduler: Scheduler, jobs: list[Job]) -> Iterator[None]:
     try:
         scheduler.submit(*jobs)
-        LOOP.wake(scheduler)
+        scheduler.loop.wake(scheduler)
         yield
     finally:
         for job in jobs:

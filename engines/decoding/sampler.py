@@ -94,6 +94,12 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
+def divergence(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:
+    """KL(exact ‖ rounded) in nats, for each row of logits."""
+    reference, other = log_softmax(exact), log_softmax(rounded)
+    return (np.exp(reference) * (reference - other)).sum(axis=-1, dtype=np.float64)
+
+
 def describe_tokens(
     logits: Iterable[np.ndarray], tokens: Sequence[int], alternatives: int, *, vocab_size: int, rank: Rank
 ) -> list[TokenLogprob]:

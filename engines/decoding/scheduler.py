@@ -5,6 +5,7 @@ import threading
 from collections import deque
 
 from engines.decoding.jobs import Job
+from engines.decoding.loop import SHARED_LOOP, ComputeLoop
 from engines.decoding.prefix_cache import PrefixCache
 from engines.errors import EngineError, GenerationError, NotEnoughMemoryError
 from engines.runner import MAX_ROWS, Runner, Segment
@@ -19,9 +20,17 @@ PREFIX_BUDGET = 256 << 20
 class Scheduler:
     """`submit` and `close` may come from any thread. Whoever calls `step` does the work."""
 
-    def __init__(self, runner: Runner, *, chunk: int = CHUNK, prefix_budget: int = PREFIX_BUDGET) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        *,
+        chunk: int = CHUNK,
+        prefix_budget: int = PREFIX_BUDGET,
+        batched: bool = True,
+        loop: ComputeLoop = SHARED_LOOP,
+    ) -> None:
         self._runner: Runner | None = runner
-        self.chunk = min(chunk, CHUNK)
+        self.chunk, self.loop, self._batched = chunk, loop, batched
         self.prefixes = PrefixCache(prefix_budget, runner.rewinds)
         self.waiting: deque[Job] = deque()
         self.running: list[Job] = []
@@ -49,8 +58,9 @@ class Scheduler:
             for job in [job for job in self.running if job.cancelled]:
                 self._retire(job)
             self._admit()
-            if batch := self._choose():
-                self._run(batch)
+            if chosen := self._choose():
+                for batch in [chosen] if self._batched else [[item] for item in chosen]:
+                    self._run(batch)
 
     def close(self) -> None:
         with self._stepping, self._submitting:
@@ -78,7 +88,7 @@ class Scheduler:
         decoding = [job for job in self.running if job.pending == 1]
         prefilling = [job for job in self.running if job.pending > 1]
         chosen = [(job, 1) for job in decoding]
-        room = min(self.chunk, SHARED_CHUNK) if decoding else self.chunk
+        room = min(self.chunk, SHARED_CHUNK) if decoding and self._batched else self.chunk
         for job in prefilling:
             if count := min(room, job.pending - self._takes_snapshot(job)):
                 chosen.append((job, count))

@@ -15,6 +15,7 @@ from engines.errors import CheckpointError, UnsupportedError
 from engines.files.model_files import ModelFiles
 from engines.files.weights import listed
 
+THROUGH_TRANSFORMERS = "transformers"
 _MODEL_TYPES = {"mistral": "llama", "qwen2": "llama", "qwen3": "llama"}
 
 #: Checkpoint names in order of preference, and the family that each implies.
@@ -67,8 +68,7 @@ def detect(files: ModelFiles, stated: str | None = None) -> str:
     supported = ", ".join(sorted([*families(), *_MODEL_TYPES]))
     implied = stated or _NAMES.get(PurePosixPath(files.checkpoint).name)
     if model_type and not implied and files.checkpoint.startswith(("model.safetensors", "pytorch_model")):
-        # Said before gigabytes are fetched, and because many architectures share Llama's keys.
-        raise UnsupportedError(f"{config.name} has the model_type {model_type!r}. The supported ones are: {supported}.")
+        return THROUGH_TRANSFORMERS  # decided before the keys, as many architectures share Llama's
     weights = files.weights
     found = next((name for name, mark in _MARKS.items() if any(re.fullmatch(mark, k) for k in weights.tensors)), None)
     if found and implied in (None, found):
@@ -79,4 +79,7 @@ def detect(files: ModelFiles, stated: str | None = None) -> str:
             f"{weights.name} should be a checkpoint of the {implied} family, but its tensors are of the "
             f"{found} family: {keys}. Replace the file, or give it another name."
         )
-    raise CheckpointError(f"{weights.name} is of no known family. It holds {keys}. The families are: {supported}.")
+    raise CheckpointError(
+        f"{weights.name} is of no known family ({supported}). It holds {keys}. "
+        "For an architecture of your own, `python app.py init` on its folder shows the way."
+    )

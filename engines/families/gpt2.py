@@ -1,10 +1,15 @@
-"""GPT-2: learned positions, layer norms and biases throughout. Its matrices are stored [in, out]."""
+"""GPT-2: learned positions, layer norms and biases throughout. It stores matrices [in, out]; nanoGPT, [out, in]."""
 
 from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
 
 from engines.blueprint import Blueprint
 from engines.files import transformers_layout as layout
+from engines.files.config import Config
 from engines.files.model_files import ModelFiles
+from engines.files.weights import Weights
 from engines.layers import (
     AddPositions,
     Attention,
@@ -25,23 +30,28 @@ _IMPLEMENTED = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": F
 
 
 def build(files: ModelFiles) -> Blueprint:
-    config = files.config("config.json", required=True)
+    weights = files.weights
+    nano = "model_args" in weights.extras
+    config = _nanogpt_config(weights) if nano else files.config("config.json", required=True)
     width, heads, depth = config.integer("n_embd"), config.integer("n_head"), config.integer("n_layer")
     vocab, context = config.integer("vocab_size"), config.integer("n_positions")
     inner, epsilon = config.integer("n_inner", 4 * width), config.number("layer_norm_epsilon", 1e-5)
     layout.refuse_features(config, _IMPLEMENTED)
     activation = layout.read_activation(config, "activation_function", "gelu_new")
-
-    weights = files.weights
-    head_dim = weights.divide(width, heads, "a head's width")
+    head_dim, biased = weights.divide(width, heads, "a head's width"), config.flag("bias", True)
     weights.rename(lambda key: key.removeprefix("transformer."))
     weights.ignore(r"h\.\d+\.attn\.(masked_)?bias")  # the causal mask
 
+    def bias(name: str, size: int) -> Tensor | None:
+        return weights.take(f"{name}.bias", size) if biased else None
+
     def norm(name: str) -> Norm:
-        return layer_norm(weights.take(f"{name}.weight", width), weights.take(f"{name}.bias", width), epsilon)
+        return layer_norm(weights.take(f"{name}.weight", width), bias(name, width), epsilon)
 
     def project(name: str, inputs: int, outputs: int) -> Layer:
-        return linear(weights.take(f"{name}.weight", inputs, outputs).T, bias=weights.take(f"{name}.bias", outputs))
+        key = f"{name}.weight"
+        matrix = weights.take(key, outputs, inputs) if nano else weights.take(key, inputs, outputs).T
+        return linear(matrix, bias=bias(name, outputs))
 
     body: list[Layer] = [AddPositions(Matrix(weights.take("wpe.weight", context, width), exact=True))]
     for block in (f"h.{index}" for index in range(depth)):
@@ -55,5 +65,29 @@ def build(files: ModelFiles) -> Blueprint:
     final_norm = norm("ln_f")
     head, loud_columns = split_table(tables[-1], loudness=final_norm.weight.tensor)
     embedding, first = (head.quiet, [loud_columns]) if len(tables) == 1 else (Matrix(tables[0]), [])
-    blueprint = layout.blueprint(files, "GPT-2", Network(embedding, [*first, *body], [final_norm, head]), context)
+    network = Network(embedding, [*first, *body], [final_norm, head])
+    blueprint = _nanogpt(files, network, context) if nano else layout.blueprint(files, "GPT-2", network, context)
     return replace(blueprint, empty_prompt_id=blueprint.start_id)
+
+
+def _nanogpt_config(weights: Weights) -> Config:
+    arguments = Config(weights.name, weights.extras).section("model_args")
+    ours = {"n_positions": arguments.integer("block_size"), "activation_function": "gelu"}
+    return Config(arguments.name, arguments.values | ours)
+
+
+def _nanogpt(files: ModelFiles, network: Network, context: int) -> Blueprint:
+    """Its character table lies with its data set, beside the output folder. Without one it used GPT-2's tokenizer."""
+    dataset = Config(files.weights.name, files.weights.extras).section("config").get("dataset")
+    data = files.source.path(files.checkpoint).parent.parent / "data" / Path(str(dataset)).name
+    standard = "openai-community/gpt2" if network.vocab_size >= 50257 else None
+    tokenizer = files.tokenizer(default=str(data) if (data / "meta.pkl").is_file() else standard)
+    end = tokenizer.token_id("<|endoftext|>")
+    return Blueprint(
+        architecture="GPT-2 (nanoGPT)",
+        network=network,
+        context_length=context,
+        tokenizer=tokenizer,
+        stop_ids=[end],
+        start_id=end,
+    )

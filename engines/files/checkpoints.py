@@ -1,12 +1,15 @@
-"""Reads each checkpoint format into named tensors, without running any code from the file."""
+"""Reads each checkpoint format into named tensors. Only a trusted source's pickles may run code."""
 
+import argparse
 import io
 import pickle
 import re
+import sys
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO
+from types import SimpleNamespace
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,33 +19,89 @@ from torch import Tensor
 from engines.errors import CheckpointError
 
 Tensors = dict[str, Tensor]
-_WRAPPERS = ("model_state_dict", "state_dict", "model")
+_WRAPPERS = ("model_state_dict", "state_dict", "model", "model_state", "module", "net", "weights")
+
+# A script's parsed flags are often saved with its weights, and hold only data.
+torch.serialization.add_safe_globals([argparse.Namespace])
 
 
-def read_checkpoint(path: Path) -> Tensors:
-    return READERS[path.suffix.lower()](path)
+class Checkpoint(NamedTuple):
+    tensors: Tensors
+    extras: Mapping[str, Any]  # what was saved beside the weights, such as the model's arguments
 
 
-def _read_safetensors(path: Path) -> Tensors:
-    return load_file(path)
+def read_checkpoint(path: Path, trusted: bool = False) -> Checkpoint:
+    suffix = path.suffix.lower()
+    extras: dict[str, Any] = {}
+    if suffix == ".safetensors":
+        tensors = load_file(path)
+    elif suffix == ".npz":
+        tensors = _read_npz(path)
+    elif suffix == ".h5":
+        tensors = _read_hdf5(path)
+    elif suffix == ".keras":
+        with zipfile.ZipFile(path) as archive:
+            tensors = _read_hdf5(io.BytesIO(archive.read("model.weights.h5")))
+    else:
+        tensors, extras = _unwrap(_unpickle(path, trusted))
+    return Checkpoint({plain_key(key): tensor for key, tensor in tensors.items()}, extras)
 
 
-def _read_torch(path: Path) -> Tensors:
+def plain_key(key: str) -> str:
+    """Without what compiling and distributed training add."""
+    return key.replace("_orig_mod.", "").removeprefix("module.")
+
+
+def _unpickle(path: Path, trusted: bool) -> Any:
+    # Mapping the file leaves optimizer state unread. Only the zip format can be mapped.
+    options: dict[str, Any] = {"map_location": "cpu", "mmap": zipfile.is_zipfile(path)}
     try:
-        # Mapping the file leaves optimizer state unread. Only the zip format can be mapped.
-        content = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        return torch.load(path, weights_only=True, **options)
     except pickle.UnpicklingError as error:
         if not (found := re.search(r"GLOBAL (\S+)", str(error))):
             raise ValueError("it is not a PyTorch checkpoint") from error
-        raise CheckpointError(
-            f"{path.name} holds a Python object ({found[1]}), and loading that could run code. "
-            "Save the weights alone: torch.save(model.state_dict(), path)."
-        ) from error
-    if not isinstance(content, Mapping):
-        raise ValueError(f"it holds a {type(content).__name__}, not a dictionary of tensors")
-    content = next((content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping)), content)
-    tensors = {str(key): value.detach() for key, value in content.items() if isinstance(value, Tensor)}
-    return {key.replace("_orig_mod.", "").removeprefix("module."): value for key, value in tensors.items()}
+        if not trusted:
+            raise CheckpointError(
+                f"{path.name} holds a Python object ({found[1]}), and loading that could run code. If you trust it, "
+                "name it with --model and add --trust-code. Or save the weights alone, from model.state_dict()."
+            ) from error
+    lenient = SimpleNamespace(__name__="pickle", Unpickler=_LenientUnpickler, load=pickle.load)
+    return torch.load(path, weights_only=False, pickle_module=lenient, **options)
+
+
+class _LenientUnpickler(pickle.Unpickler):
+    """A training script's own classes are out of reach here, and only the weights matter."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (ImportError, AttributeError):
+            return getattr(sys.modules.get("model"), name, None) or type(name, (_Placeholder,), {})
+
+
+class _Placeholder:
+    def __init__(self, *arguments: Any, **options: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
+def _unwrap(content: Any) -> tuple[Tensors, dict[str, Any]]:
+    def state_of(value: Any) -> Mapping[Any, Any]:
+        return value.state_dict() if isinstance(value, torch.nn.Module) else value if isinstance(value, Mapping) else {}
+
+    def tensors_of(value: Any) -> Tensors:
+        return {str(key): item.detach() for key, item in state_of(value).items() if isinstance(item, Tensor)}
+
+    if not (outer := state_of(content)):
+        raise ValueError(f"it holds {type(content).__name__}, not a dictionary of tensors")
+    nested = [key for key in outer if tensors_of(outer[key])]
+    wrapper = next((key for key in _WRAPPERS if key in nested), nested[0] if len(nested) == 1 else None)
+    if wrapper is None or len(tensors_of(outer)) > len(
+        outer[wrapper] if isinstance(outer[wrapper], Mapping) else outer
+    ):
+        return tensors_of(outer), {}
+    extras = {key: value for key, value in outer.items() if key != wrapper and "optim" not in str(key)}
+    return tensors_of(outer[wrapper]), extras
 
 
 def _read_npz(path: Path) -> Tensors:
@@ -67,22 +126,5 @@ def _read_hdf5(file: Path | IO[bytes]) -> Tensors:
     return tensors
 
 
-def _read_keras(path: Path) -> Tensors:
-    with zipfile.ZipFile(path) as archive:
-        return _read_hdf5(io.BytesIO(archive.read("model.weights.h5")))
-
-
 def _from_numpy(array: np.ndarray) -> Tensor:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
-
-
-READERS: dict[str, Callable[[Path], Tensors]] = {
-    ".safetensors": _read_safetensors,
-    ".pt": _read_torch,
-    ".pth": _read_torch,
-    ".bin": _read_torch,
-    ".ckpt": _read_torch,
-    ".npz": _read_npz,
-    ".h5": _read_hdf5,
-    ".keras": _read_keras,
-}

@@ -1,37 +1,41 @@
 """The files of one model, as its family sees them."""
 
-import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
 from engines.catalog import HUB_SOURCE, CatalogEntry
 from engines.errors import CheckpointError, SourceError
-from engines.files.checkpoints import READERS, Tensors, read_checkpoint
+from engines.files.checkpoint_names import INDEX, SHARD, SUFFIXES, checkpoints_among, is_checkpoint, step_of
+from engines.files.checkpoints import read_checkpoint
 from engines.files.config import Config, parse_config
+from engines.files.manifest import read_manifest
 from engines.files.sources import Folder, Source
+from engines.files.tokenizers import ANY_TOKENIZER, find_tokenizer, read_tokenizer
 from engines.files.weights import Weights, listed
 from engines.protocol import Progress
-from engines.text.hub_tokenizer import HubTokenizer
-from engines.text.sentencepiece_tokenizer import SentencePieceTokenizer
 from engines.text.tokenizer import Tokenizer
 
-_INDEX = ".index.json"
 # Fetched before the weights, so that a cache that has the weights never lacks an optional file.
 _SETTINGS = ("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "chat_template.jinja")
-_TRAINER_FILES = re.compile(r"(training_args|optimizer|scheduler|scaler|rng_state.*)\.\w+")
 
 
 class ModelFiles:
     def __init__(self, entry: CatalogEntry, usual_names: Sequence[str], report: Callable[[Progress], None]) -> None:
         """`usual_names` says which checkpoint to prefer when the source names none."""
-        self._entry, self._usual_names, self._report = entry, usual_names, report
-        self.source, self._chosen = self._open(entry.source)
-        self.notes: list[str] = []
+        self.entry, self._usual_names, self._report = entry, usual_names, report
+        self.source, named = self._open(entry.source)
+        self.manifest = read_manifest(self.source)
+        self._chosen = entry.checkpoint or named or self.manifest.checkpoint
+        self.notes: list[str] = []  # for the model's card
 
     def config(self, name: str, *, required: bool = False) -> Config:
         present = required or name in self.source.names
         return Config(self.source.describe(name), self.source.read(name, parse_config) if present else {})
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return bool(self._chosen or checkpoints_among(self.source.names))
 
     @cached_property
     def checkpoint(self) -> str:
@@ -40,80 +44,74 @@ class ModelFiles:
         if self._chosen is not None:
             if self._chosen not in names:
                 raise self.source.absence(self._chosen)
-            if not _is_checkpoint(self._chosen):
-                raise CheckpointError(f"{self._chosen} is not a checkpoint. Name a {', '.join(READERS)} file.")
-            shards = re.sub(r"-\d+-of-\d+", "", self._chosen) + _INDEX
-            return shards if shards in names else self._chosen
+            if not is_checkpoint(self._chosen):
+                raise CheckpointError(f"{self._chosen} is not a checkpoint. Name a {', '.join(SUFFIXES)} file.")
+            index = SHARD.sub("", self._chosen) + INDEX
+            return index if index in names else self._chosen
         if usual := next((name for name in self._usual_names if name in names), None):
             return usual
-        found = sorted(name for name in names if _is_checkpoint(name) and not _TRAINER_FILES.fullmatch(_base(name)))
-        if not found:
-            raise self.source.absence(f"checkpoint ({', '.join(READERS)})")
-        if steps := [name for name in found if name.endswith(".pth") and _numbers(name)]:
-            return max(steps, key=lambda name: max(_numbers(name)))
+        if not (found := checkpoints_among(names)):
+            raise self.source.absence(f"checkpoint ({', '.join(SUFFIXES)})")
+        if steps := [name for name in found if step_of(name) is not None]:
+            return steps[-1]
         if len(found) > 1:
             raise SourceError(f"{self.source.label} has several checkpoints: {listed(found)}. Name one of them.")
         return found[0]
 
-    @cached_property
-    def weights(self) -> Weights:
-        for name in _SETTINGS:
-            if name in self.source.names:
-                self.source.path(name)
+    def fetch_checkpoint(self) -> list[str]:
+        """Bring the settings and the weights to this disk, and return the names of the weights' files."""
         shards = [self.checkpoint]
-        if self.checkpoint.endswith(_INDEX):
+        if self.checkpoint.endswith(INDEX):
             shard_of = self.config(self.checkpoint).section("weight_map").values
             shards = sorted({str(PurePosixPath(self.checkpoint).parent / str(name)) for name in shard_of.values()})
-        tensors: Tensors = {}
-        for shard in shards:
-            tensors |= self.source.read(shard, read_checkpoint)
-        return Weights(self.source.describe(self.checkpoint), tensors)
+        for name in (*_SETTINGS, *shards):
+            if name in self.source.names:
+                self.source.path(name)
+        return shards
+
+    @cached_property
+    def weights(self) -> Weights:
+        read = partial(read_checkpoint, trusted=self.entry.trusted)
+        parts = [self.source.read(shard, read) for shard in self.fetch_checkpoint()]
+        tensors = {key: tensor for part in parts for key, tensor in part.tensors.items()}
+        return Weights(self.source.describe(self.checkpoint), tensors, parts[0].extras if parts else {})
 
     def tokenizer(
         self, *names: str, default: str | None = None, extra_special: Sequence[str] = (), add_start: bool = False
     ) -> Tokenizer:
-        """The first of these files beside the weights, else in the catalog's place for it, else in `default`."""
-        source, where = self.source, "{}"
-        if not any(name in source.names for name in names) and (elsewhere := self._entry.tokenizer or default):
+        """The manifest's, else the first of these files beside the weights, in the catalog's place or in `default`."""
+        source, where, stated = self.source, "{}", self.manifest.tokenizer
+        wanted = f"tokenizer ({' or '.join(names) or 'such as tokenizer.json'})"
+        if stated and stated in source.names:
+            return read_tokenizer(source, stated, source.describe(stated), extra_special, add_start)
+        if stated and (not HUB_SOURCE.fullmatch(stated) or stated.endswith((".json", ".model", ".pkl"))):
+            raise source.absence(stated)
+        patterns = ANY_TOKENIZER if stated or not names else names
+        elsewhere = stated or self.entry.tokenizer or default
+        if elsewhere and (stated or not find_tokenizer(source, patterns)):
+            lacking = f"{source.label} has no {names[0] if names else 'tokenizer'}"
             try:
                 source, _ = self._open(elsewhere)
             except SourceError as error:
-                raise SourceError(f"{source.label} has no {names[0]}, so {elsewhere}'s is needed. {error}") from error
-            where = f"{{}} (used because {self.source.label} has no {names[0]})"
-            if not self._entry.tokenizer:
+                raise SourceError(f"{lacking}, so {elsewhere}'s is needed. {error}") from error
+            where = f"{{}} (used because {lacking})"
+            if not (stated or self.entry.tokenizer):
                 self.notes.append(f"It came without a tokenizer, so the one from {source.label} is used.")
-        name = next((name for name in names if name in source.names), None)
-        if name is None:
-            raise source.absence(f"tokenizer ({' or '.join(names)})")
-        label = where.format(source.describe(name))
-        if name.endswith(".model"):
-            return source.read(name, lambda path: SentencePieceTokenizer(label, path, add_start=add_start))
-        if name == "vocab.json":
-            vocab = source.read(name, parse_config)
-            return source.read("merges.txt", lambda path: HubTokenizer.from_merges(label, vocab, path, extra_special))
-        return source.read(name, lambda path: HubTokenizer.from_json(label, path, extra_special))
+        if (name := find_tokenizer(source, patterns)) is None:
+            raise source.absence(wanted)
+        return read_tokenizer(source, name, where.format(source.describe(name)), extra_special, add_start)
 
     def _open(self, source: str) -> tuple[Source, str | None]:
         path = Path(source)
         if path.is_dir():
             return Folder(path), None
         if path.is_file():
-            return Folder(path.parent), path.name
+            # A checkpoint in a run's `checkpoints/` folder belongs with the code and the tokenizer above it.
+            nested = path.parent.name.lower() in ("checkpoints", "ckpts")
+            root = path.parent.parent if nested and not any(path.parent.glob("*.json")) else path.parent
+            return Folder(root), path.relative_to(root).as_posix()
         if match := HUB_SOURCE.fullmatch(source):
             from engines.files.hub import Repository
 
             return Repository(match["repo"], self._report), match["file"]
-        raise SourceError(f"There is no folder or file {path.name!r} where {self._entry.name} should be. Restore it.")
-
-
-def _base(name: str) -> str:
-    return PurePosixPath(name).name
-
-
-def _is_checkpoint(name: str) -> bool:
-    return PurePosixPath(name.removesuffix(_INDEX)).suffix.lower() in READERS
-
-
-def _numbers(name: str) -> list[int]:
-    """The numbers in a file's name, with 17k read as 17000."""
-    return [int(digits) * (1000 if k else 1) for digits, k in re.findall(r"(\d+)(k\b|k_)?", _base(name), re.I)]
+        raise SourceError(f"There is no folder or file {path.name!r} where {self.entry.name} should be. Restore it.")

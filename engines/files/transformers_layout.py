@@ -1,7 +1,7 @@
 """The conventions of a folder saved by `transformers`: tokenizer, template, stop tokens, defaults, rotary scaling."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -16,6 +16,9 @@ from engines.layers.positions import frequencies, llama3_frequencies, yarn_ampli
 from engines.settings import Sampling
 from engines.text.chat_formats import Template
 from engines.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from engines.foreign.model import ForeignModel
 
 _ACTIVATIONS: dict[str, Activation] = {
     "silu": "silu",
@@ -92,20 +95,17 @@ def read_rotary(config: Config, head_dim: int, context: int) -> Rotary:
     return Rotary(Constant(turns), amplitude)
 
 
-def blueprint(files: ModelFiles, architecture: str, network: Network, context_length: int) -> Blueprint:
+def blueprint(
+    files: ModelFiles, architecture: str, network: "Network | ForeignModel", context_length: int
+) -> Blueprint:
     """Complete a network with what the folder says about text."""
     config, generation = files.config("config.json"), files.config("generation_config.json")
     settings = files.config("tokenizer_config.json")
-    named = {
-        key: value.get("content", "") if isinstance(value, dict) else value
-        for key, value in settings.values.items()
-        if key.endswith("_token") and isinstance(value, str | dict)
-    }
     add_start = settings.flag("add_bos_token", True)
     tokenizer = files.tokenizer("tokenizer.json", "tokenizer.model", "vocab.json", add_start=add_start)
-    template = _read_template(files, settings, named)
+    template = read_template(files)
     source = template.source if template else ""
-    ends = [named.get("eos_token", ""), *(end for end in _TURN_ENDS if end in source)]
+    ends = [_named_tokens(settings).get("eos_token", ""), *(end for end in _TURN_ENDS if end in source)]
     return Blueprint(
         architecture=architecture,
         network=network,
@@ -131,7 +131,17 @@ def _start_id(tokenizer: Tokenizer, config: Config, template: str) -> int | None
     return tokenizer.special.get("<|endoftext|>")
 
 
-def _read_template(files: ModelFiles, settings: Config, named: Mapping[str, str]) -> Template | None:
+def _named_tokens(settings: Config) -> dict[str, str]:
+    return {
+        key: value.get("content", "") if isinstance(value, dict) else value
+        for key, value in settings.values.items()
+        if key.endswith("_token") and isinstance(value, str | dict)
+    }
+
+
+def read_template(files: ModelFiles) -> Template | None:
+    settings = files.config("tokenizer_config.json")
+    named = _named_tokens(settings)
     if (name := "chat_template.jinja") in files.source.names:
         return Template(files.source.read(name, read_text), files.source.describe(name), named)
     source = settings.get("chat_template")

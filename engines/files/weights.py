@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ _MOST_LISTED = 8
 class Weights:
     """`take` notes a misfit and returns a blank in its place, so that `verify` can list them all."""
 
-    def __init__(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        self.name = name
+    def __init__(self, name: str, tensors: Mapping[str, Tensor], extras: Mapping[str, Any]) -> None:
+        self.name, self.extras = name, extras
         self.tensors = dict(tensors)
         self.parameters = 0
         self._unused = set(tensors)

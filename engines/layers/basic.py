@@ -40,8 +40,8 @@ def rms_norm(weight: Tensor, epsilon: float) -> Norm:
     return Norm(Constant(weight), epsilon)
 
 
-def layer_norm(weight: Tensor, bias: Tensor, epsilon: float) -> Norm:
-    return Norm(Constant(weight), epsilon, centre=True, bias=Constant(bias))
+def layer_norm(weight: Tensor, bias: Tensor | None, epsilon: float) -> Norm:
+    return Norm(Constant(weight), epsilon, centre=True, bias=None if bias is None else Constant(bias))
 
 
 @dataclass

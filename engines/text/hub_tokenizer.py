@@ -47,8 +47,8 @@ class HubTokenizer(Tokenizer):
         self._byte_level, self._byte_fallback = "ByteLevel" in decoder, "ByteFallback" in decoder
 
     @classmethod
-    def from_json(cls, name: str, path: Path, extra_special: Sequence[str] = ()) -> "HubTokenizer":
-        return cls(name, tokenizers.Tokenizer.from_str(read_text(path)), extra_special)
+    def from_json(cls, name: str, text: str, extra_special: Sequence[str] = ()) -> "HubTokenizer":
+        return cls(name, tokenizers.Tokenizer.from_str(text), extra_special)
 
     @classmethod
     def from_merges(

@@ -6,8 +6,9 @@ import pytest
 from engines import Sampling, load
 from engines.runner import Segment
 from tests.support.models import FIXTURES, GOLDEN, feed, greedy, ids_of, save_transformers_model, text_of
+from tests.support.own_models import save_example_family
 
-MODELS = [*FIXTURES, "llama", "qwen3", "gpt2"]
+MODELS = [*FIXTURES, "llama", "qwen3", "gpt2", "example"]
 SETUPS = [("torch", "float32"), ("torch", "int8"), ("native", "float32"), ("native", "int8"), ("native", "bfloat16")]
 
 
@@ -16,14 +17,17 @@ def folder(request, tmp_path_factory):
     if request.param in FIXTURES:
         return GOLDEN / request.param
     folder = tmp_path_factory.mktemp(request.param)
-    save_transformers_model(folder, request.param)
+    if request.param == "example":
+        save_example_family(folder)
+    else:
+        save_transformers_model(folder, request.param)
     return folder
 
 
 @pytest.fixture(params=SETUPS, ids="-".join)
 def engine(request, folder):
     backend, precision = request.param
-    return load(folder, device="cpu", backend=backend, precision=precision)
+    return load(folder, device="cpu", backend=backend, precision=precision, trust_code=True)
 
 
 def some_ids(engine, seed=0):

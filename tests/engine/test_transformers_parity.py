@@ -69,7 +69,7 @@ def test_the_older_spelling_of_rotary_scaling_and_a_bin_file(tmp_path):
         ({"hidden_act": "relu2"}, "hidden_act"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"final_logit_softcapping": 30}, "final_logit_softcapping"),
-        ({"model_type": "granite"}, "granite"),
+        ({"model_type": "made-up"}, "made-up"),
     ],
 )
 def test_a_feature_that_we_lack_is_refused_by_name(changes, named, tmp_path):

@@ -6,6 +6,7 @@ import numpy as np
 import tokenizers
 
 from engines import BASE_DEFAULTS, ModelInfo, Sampling
+from engines.decoding.scheduler import Scheduler
 from engines.local import LocalEngine
 from engines.runner import rank
 from engines.text.chat_formats import Continuation, Template, Transcript
@@ -102,7 +103,7 @@ def engine_over(runner, tokenizer, formats, *, width, stop_ids=(), context_lengt
         end_token_id=next(iter(stop_ids), None),
         **described,
     )
-    return LocalEngine(info, Prompter(tokenizer, formats, context_length, width), stop_ids, runner)
+    return LocalEngine(info, Prompter(tokenizer, formats, context_length, width), stop_ids, Scheduler(runner))
 
 
 def scripted_engine(

@@ -1,0 +1,31 @@
+"""Answers "is my model bad, or my inference code?". Importing this does not import torch."""
+
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+from engines.catalog import CatalogEntry
+from engines.checkup.findings import Finding, Status
+from engines.errors import EngineError
+from engines.loading import LoadOptions, load_entry
+from engines.protocol import Engine
+
+__all__ = ["Finding", "Status", "check_engine", "check_entry"]
+
+
+def check_entry(entry: CatalogEntry, options: LoadOptions, text: str | None = None) -> Generator[Finding, None, None]:
+    """Load a model and check it. A model that does not load is one failed finding."""
+    try:
+        engine = load_entry(entry, options, lambda progress: None, lambda size: None)
+    except EngineError as error:
+        yield Finding("load", "Loading", "fail", "The model does not load, so nothing else was checked.", str(error))
+        return
+    with closing(engine):
+        yield from check_engine(engine, entry, text)
+
+
+def check_engine(engine: Engine, entry: CatalogEntry, text: str | None = None) -> Generator[Finding, None, None]:
+    """Findings on `text`, or on a built-in English one. It blocks, and may load `entry` at another precision."""
+    from engines.checkup.checks import run_checks
+
+    return run_checks(engine, entry, text or Path(__file__).with_name("sample.txt").read_text("utf-8"))

@@ -1,0 +1,58 @@
+"""The order of the checks, and which of them mean nothing once another has failed."""
+
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+from engines.catalog import CatalogEntry
+from engines.checkup import code_checks, model_checks
+from engines.checkup.findings import Finding, Verdict
+from engines.checkup.subject import Subject
+from engines.errors import EngineError, GenerationError
+from engines.protocol import Engine
+
+_FEWEST_TOKENS = 4
+
+
+class _Check(NamedTuple):
+    name: str
+    title: str
+    run: Callable[[Subject], Verdict]
+    needs: tuple[str, ...] = ("finite",)
+
+
+_REPEATABLE = ("finite", "randomness")
+_CHECKS = (
+    _Check("round_trip", "Tokenizer round trip", model_checks.round_trip, ()),
+    _Check("finite", "NaNs", code_checks.finite, ()),
+    _Check("vocabulary", "Vocabulary and head", model_checks.vocabulary),
+    _Check("randomness", "Randomness", code_checks.randomness),
+    _Check("causality", "Future tokens", code_checks.causality, _REPEATABLE),
+    _Check("length", "Length", code_checks.length, (*_REPEATABLE, "causality")),
+    _Check("batch", "Batch", code_checks.batch, _REPEATABLE),
+    _Check("cache", "Cache", code_checks.cache, (*_REPEATABLE, "causality", "length")),
+    _Check("loss", "Loss", model_checks.loss, ("finite", "causality")),
+    _Check("int8", "Drift at int8", model_checks.int8_drift),
+    _Check("replies", "Replies", model_checks.replies),
+)
+
+
+def run_checks(engine: Engine, entry: CatalogEntry, text: str) -> Generator[Finding, None, None]:
+    subject = Subject(engine, entry, text)
+    failed: dict[str, str] = {}
+    if len(subject.ids) < _FEWEST_TOKENS:
+        meaning = f"The text gives only {len(subject.ids)} tokens with this tokenizer, so nothing could be checked."
+        yield Finding("text", "Text", "fail", meaning, "Give a longer text, of the kind that the model was trained on.")
+        return
+    for check in _CHECKS:
+        if obstacle := next((failed[name] for name in check.needs if name in failed), None):
+            verdict = Verdict("skip", f"This cannot be told until “{obstacle}” passes.")
+        else:
+            try:
+                verdict = check.run(subject)
+            except EngineError as error:
+                # Too little memory, or a prompt that does not suit the model, is not the model's fault.
+                its_own = isinstance(error, GenerationError) or check.name == "finite"
+                verdict = Verdict("fail" if its_own else "warn", "This check could not be finished.", str(error))
+        if verdict.status == "fail":
+            failed[check.name] = check.title
+        yield Finding(check.name, check.title, **vars(verdict))

@@ -1,0 +1,110 @@
+"""Checks of the forward pass and its cache. They hold for any weights, so a failure is the code's."""
+
+import numpy as np
+
+from engines.checkup.findings import Verdict
+from engines.checkup.subject import Subject
+from engines.settings import Sampling
+
+
+def finite(subject: Subject) -> Verdict:
+    logits = subject.logits
+    broken = np.isnan(logits).any(axis=1) | ~np.isfinite(logits.max(axis=1))
+    if not broken.any():
+        return Verdict("pass", "No logit is NaN or infinite.")
+    return Verdict(
+        "fail",
+        f"The logits are NaN or infinite at {broken.sum()} of {len(broken)} positions, first at {broken.argmax()}.",
+        "If training diverged, the weights hold NaN: take an earlier checkpoint. Otherwise look for a row that the "
+        "mask hides wholly, a division by zero, or an overflow in half precision.",
+    )
+
+
+def randomness(subject: Subject) -> Verdict:
+    if not (gap := subject.gap(subject.forward(subject.ids), subject.logits)):
+        return Verdict("pass", "The same ids give the same logits twice.")
+    return Verdict(
+        "fail",
+        f"The same ids gave logits that differ by {gap:.2g}, so dropout or other noise is left on, or state is kept "
+        "from one call to the next.",
+        "eval() switches off only the layers that ask for it. Pass training=self.training to F.dropout, make "
+        "dropout_p 0 outside training, and in Keras do not pass training=True.",
+        {"gap": gap},
+    )
+
+
+def causality(subject: Subject) -> Verdict:
+    ids, gap = subject.ids, 0.0
+    if subject.foreign and subject.foreign.last_only:
+        return Verdict("skip", "The model returns logits for the last position alone, which has no future to see.")
+    for cut in (1, len(ids) // 2):
+        changed = [*ids[:cut], *((token + 1) % subject.info.vocab_size for token in ids[cut:])]
+        gap = max(gap, subject.gap(subject.forward(changed)[:cut], subject.logits[:cut]))
+    if not gap:
+        return Verdict("pass", "Changing later tokens leaves earlier logits alone.")
+    return Verdict(
+        "fail",
+        f"Changing later tokens moved earlier logits by {gap:.2g}, so the model sees the future: there is no causal "
+        "mask, or something gets round it. If it was trained so, its low training loss came from reading the answer.",
+        "Pass is_causal=True (in Keras, use_causal_mask=True), pad convolutions on the left only, and normalise over "
+        "features, not positions. If training had the fault too, train again.",
+        {"gap": gap},
+    )
+
+
+def length(subject: Subject) -> Verdict:
+    cuts = {1, 2, len(subject.ids) // 3 + 1}
+    gap = max(subject.gap(subject.forward(subject.ids[:cut]), subject.logits[:cut]) for cut in cuts)
+    if not gap:
+        return Verdict("pass", "A prefix gets the same logits alone as within the whole text.")
+    return Verdict(
+        "fail",
+        f"A prefix alone gets logits that differ by {gap:.2g} from those within the whole text, so the result depends "
+        "on the input's length, and generation runs another function than training did.",
+        "Look for a reshape in place of a transpose, positions counted from the end, or a scale by the length.",
+        {"gap": gap},
+    )
+
+
+def batch(subject: Subject) -> Verdict:
+    ids = subject.ids[:64]
+    if subject.foreign:
+        try:
+            together = subject.foreign.forward([ids[::-1], ids])[1]
+        except Exception:
+            return Verdict("warn", "The model fails on a batch of two. Terrarium never needs one, but training would.")
+        gap = subject.gap(together, subject.forward(ids))
+    else:
+        ids = ids[: subject.info.context_length - 1]
+        settings = Sampling(max_tokens=1, prompt_logprobs=0)
+        deltas = dict(subject.engine.stream_many([ids[::-1][: len(ids) // 2], ids], settings))
+        scores = [token.logprob for token in deltas[1].prompt_logprobs]
+        gap = subject.gap(np.array(scores), np.array(subject.engine.score(ids)))
+    if not gap:
+        return Verdict("pass", "A sequence gets the same logits alone as in a batch.")
+    return Verdict(
+        "fail",
+        f"Another sequence in the batch moved the logits by {gap:.2g}, so rows of a batch are mixed.",
+        "Look for a sum or reshape over the batch dimension, batch_first=False, or experts with a capacity limit.",
+        {"gap": gap},
+    )
+
+
+def cache(subject: Subject) -> Verdict:
+    if model := subject.foreign:
+        if not model.step:
+            return Verdict("skip", "The model offers no cached `step`, so every token takes a whole forward pass.")
+        fault = model.cache_fault
+    else:
+        prompt = subject.ids[: max(1, min(8, len(subject.ids) // 2))]
+        reply = [
+            t for d in subject.engine.stream(prompt, Sampling(seed=0, max_tokens=24, logprobs=0)) for t in d.logprobs
+        ]
+        whole = subject.engine.score(prompt + [token.token_id for token in reply])[len(prompt) - 1 :]
+        gap = subject.gap(np.array(whole), np.array([token.logprob for token in reply]))
+        fault = f"Cached steps are off by {gap:.2g} from one pass over the same ids." if gap else None
+    if fault:
+        return Verdict(
+            "fail", fault, "Mend the cache; the weights are not at fault. Until then the plain pass is used."
+        )
+    return Verdict("pass", "Cached steps give the same logits as one pass over the same ids.")

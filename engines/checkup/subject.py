@@ -1,0 +1,45 @@
+"""The model under test, with the one text that all checks share."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from engines.catalog import CatalogEntry
+from engines.errors import RequestError
+from engines.foreign.cache_check import tolerance
+from engines.foreign.model import ForeignModel
+from engines.protocol import Engine
+
+_MOST_TOKENS, _MOST_CHARACTERS = 256, 20_000
+
+
+class Subject:
+    def __init__(self, engine: Engine, entry: CatalogEntry, text: str) -> None:
+        self.engine, self.entry, self.info = engine, entry, engine.info
+        runner = getattr(getattr(engine, "scheduler", None), "runner", None)
+        # Foreign code is called directly: the engine feeds it one sequence at a time, which would hide some faults.
+        self.foreign: ForeignModel | None = getattr(runner, "model", None)
+        text = text[:_MOST_CHARACTERS]
+        self.unknown = sorted(character for character in set(text) if not self._knows(character))
+        self.text = "".join(character for character in text if character not in self.unknown)
+        self.ids = engine.encode(self.text, parse_special=False)[: min(_MOST_TOKENS, self.info.context_length)]
+
+    @cached_property
+    def logits(self) -> np.ndarray:
+        return self.forward(self.ids)
+
+    def forward(self, ids: Sequence[int]) -> np.ndarray:
+        return self.foreign.forward([ids])[0] if self.foreign else self.engine.logits(ids)
+
+    def gap(self, first: np.ndarray, second: np.ndarray) -> float:
+        """The largest difference, or 0 if rounding explains it."""
+        gap = float(np.abs(first - second).max())
+        return gap if not gap <= tolerance(self.info.precision, self.logits) else 0.0
+
+    def _knows(self, character: str) -> bool:
+        try:
+            self.engine.encode(character)
+        except RequestError:
+            return False
+        return True

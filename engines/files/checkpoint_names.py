@@ -1,0 +1,63 @@
+"""Tells checkpoints, their training steps and half-written files apart, without reading any tensor."""
+
+import json
+import re
+import time
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".npz", ".h5", ".keras")
+INDEX = ".index.json"
+SHARD = re.compile(r"-\d+-of-\d+")
+# What trainers leave beside the weights: their own state, and tokenised data.
+_NOT_WEIGHTS = re.compile(
+    r"(training_args|optim(izer)?|scheduler|scaler|rng_state)([_-].*)?\.\w+|(train|val|test)\.bin"
+)
+_STEPS = (
+    re.compile(r"(?:step|iter(?:ation)?)s?[_=-]?(\d+)(k(?![a-z]))?"),
+    re.compile(r"(?:checkpoint|ckpt|epoch)[_=-]?(\d+)(k(?![a-z]))?"),
+    re.compile(r"(?<![v\d])(?<!\d\.)(\d+)(k)?(?:\.[a-z]\w*)+$"),  # model_500.pt, but not model-v2.pt
+)
+_SETTLING_SECONDS = 5
+
+
+def is_checkpoint(name: str) -> bool:
+    return PurePosixPath(name.removesuffix(INDEX)).suffix.lower() in SUFFIXES
+
+
+def checkpoints_among(names: Iterable[str]) -> list[str]:
+    """In order of training step, then those without one. A sharded checkpoint counts once, by its index."""
+    found = [name for name in names if is_checkpoint(name) and not SHARD.search(name)]
+    found = [name for name in found if not _NOT_WEIGHTS.fullmatch(PurePosixPath(name).name)]
+    return sorted(found, key=lambda name: (step_of(name) is None, step_of(name) or 0, name))
+
+
+def step_of(name: str) -> int | None:
+    """The training step in a checkpoint's name or in its folder's, with 17k read as 17000."""
+    match = next(filter(None, (pattern.search(name.lower()) for pattern in _STEPS)), None)
+    return int(match[1]) * (1000 if match[2] else 1) if match else None
+
+
+def is_whole(path: Path) -> bool:
+    """False for a file that is still being written. Each format says in its own way where it should end."""
+    try:
+        with path.open("rb") as file:
+            start, size = file.read(8), path.stat().st_size
+            if path.name.endswith(INDEX):
+                shards = set(json.loads(start + file.read())["weight_map"].values())
+                return all(is_whole(path.with_name(shard)) for shard in shards)
+            if path.suffix == ".safetensors":
+                header = json.loads(file.read(length := min(int.from_bytes(start, "little"), size)))
+                ends = [entry["data_offsets"][1] for key, entry in header.items() if key != "__metadata__"]
+                return size >= 8 + length + max(ends)
+        if start.startswith(b"\x89HDF"):
+            import h5py
+
+            h5py.File(path, "r").close()
+            return True
+        if start.startswith(b"\x80"):  # torch's old format has no end mark
+            return time.time() - path.stat().st_mtime > _SETTLING_SECONDS
+        return zipfile.is_zipfile(path)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return False
