@@ -132,7 +132,8 @@ async def follow(*runners: TurnRunner) -> AsyncGenerator[None, None]:
 async def _pause(runners: tuple[TurnRunner, ...]) -> None:
     waits = [asyncio.create_task(runner.stirred.wait()) for runner in runners]
     try:
-        await asyncio.wait(waits, timeout=UPDATE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        # An update costs the browser more with each reply in it.
+        await asyncio.wait(waits, timeout=UPDATE_SECONDS * len(runners) ** 0.5, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for runner, wait in zip(runners, waits, strict=True):
             wait.cancel()

@@ -22,9 +22,11 @@ class Disguise:
         return bool(self._pattern.search(text))
 
     def cut(self, text: str, length: int) -> str:
-        """The first `length` characters, or a few more so as not to split a name."""
+        """About the first `length` characters: never part of a name, nor the "Sam" of "Same"."""
         split = (found.end() for found in self._pattern.finditer(text) if found.start() < length < found.end())
-        return text[: next(split, length)]
+        kept = text[: next(split, length)]
+        made = (found.start() for found in self._pattern.finditer(kept) if not self._pattern.match(text, found.start()))
+        return kept[: next(made, len(kept))]
 
     def turn(self, side: str, message: str, text: str, ending: Ending | None) -> Turn:
         """A new record, so that a field added to `Reply` stays hidden unless it is passed here.

@@ -76,7 +76,7 @@ class SideBySide:
         entry = self._pool.catalog[model_id]
         info = self._pool.info(entry.id)
         return {
-            "card": card_html(entry, info, "" if info else '<p>Loads with your first message.</p>'),
+            "card": card_html(entry, info, "" if info else "<p>Loads with your first message.</p>"),
             "defaults": starting_values(self._pool, entry.id),
             "formats": [(name, FORMATS.get(name, name)) for name in info.chat_formats] if info else [],
         }

@@ -65,7 +65,12 @@ class Exchange {
     // A Stop that overtook its request would find nothing to stop, so an early one waits until now.
     if (!request.started && request.stopping) trigger("stop");
     request.started = true;
-    for (const { name, transcript } of request.turns) transcript.updateLast(update.turns[name]);
+    for (const turn of request.turns) {
+      const shown = update.turns[turn.name];
+      const text = JSON.stringify(shown);
+      if (text !== turn.lastShown) turn.transcript.updateLast(shown); // each one forces a layout
+      turn.lastShown = text;
+    }
     if (update.done) this.#finish(update);
     else this.changed(update);
   }

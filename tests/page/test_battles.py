@@ -1,0 +1,169 @@
+"""The rules of a battle, for a client that calls the page's handlers itself instead of using its buttons."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+import httpx
+import pytest
+
+from engines import Catalog, CatalogEntry, SourceError
+from hosting.ratings import Matchup
+from hosting.votes import VoteStore
+from tests.page.site import Model, serving
+from ui.compare import battles
+from ui.compare.disguise import Disguise
+from ui.compare.leaderboard import leaderboard_html
+
+
+class Caller:
+    def __init__(self, http, view):
+        self._http, self._session, config = http, uuid4().hex, http.get("config").json()
+        self._view = next(part["id"] for part in config["components"] if part["props"].get("elem_id") == view)
+        self._handlers = {
+            event: handler["id"]
+            for handler in config["dependencies"]
+            for target, event in handler["targets"]
+            if target == self._view
+        }
+
+    def call(self, name, data):
+        body = {"session_hash": self._session, "component_id": self._view, "fn_name": name, "data": data}
+        return self._http.post("gradio_api/component_server/", json=body).raise_for_status().json()
+
+    def trigger(self, event, data, route="queue/join"):
+        body = {"session_hash": self._session, "fn_index": self._handlers[event], "data": [], "event_data": data}
+        self._http.post(f"gradio_api/{route}", json=body).raise_for_status()
+
+    def submit(self, data, on_line=lambda line: None):
+        """Returns the last update."""
+        self.trigger("submit", data)
+        with self._http.stream("GET", "gradio_api/queue/data", params={"session_hash": self._session}) as stream:
+            for line in stream.iter_lines():
+                if "process_completed" in line:
+                    return json.loads(line.removeprefix("data:"))["output"]["data"][0]
+                on_line(line)
+        raise AssertionError("the stream ended early")
+
+    def say(self, message="Hi", battle=None, index=0, **options):
+        return self.submit({"battle": battle, "index": index, "message": message}, **options)
+
+    def vote(self, battle, outcome="a", **extra):
+        return self.call("vote", {"battle": battle, "outcome": outcome, **extra})
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    attempts = []
+
+    def cannot_load(report, reserve):
+        attempts.append(1)
+        raise SourceError("No files.")
+
+    models = {"ant": Model(), "bee": Model(), "gone": Model(on_load=cannot_load), "elk": Model()}
+    folder = tmp_path_factory.mktemp("data")
+    with serving(models, data_dir=folder) as page, httpx.Client(base_url=page.local_url, timeout=60) as http:
+        yield http, VoteStore(folder), attempts
+
+
+@pytest.fixture
+def caller(site):
+    return Caller(site[0], "compare-blind")
+
+
+def test_a_vote_cannot_be_forged_changed_or_repeated(site, caller):
+    _, votes, _ = site
+    before, token = len(list(votes)), caller.say()["battle"]
+    for battle, outcome in (("made up", "a"), (None, "a"), ([token], "a"), (token, "ant"), (token, None)):
+        assert caller.vote(battle, outcome).keys() == {"refusal", "over"}
+    assert len(list(votes)) == before
+
+    with ThreadPoolExecutor(4) as threads:
+        answers = list(threads.map(lambda outcome: caller.vote(token, outcome, model_a="mine"), ["a", "b"] * 2))
+    (vote,) = list(votes)[before:]
+    assert {answer["outcome"] for answer in [*answers, caller.vote(token, "tie")]} == {vote.outcome}
+    assert vote.a.model == answers[0]["sides"]["A"][0]["record"]["reply"]["model"] != "mine"
+    assert "has had its vote" in caller.say("More", token, 1)["refusal"]
+    assert token.encode() not in votes.path.read_bytes()
+
+
+def test_pairs_are_drawn_from_the_models_that_load(site, caller):
+    pairs = set()
+    for _ in range(200):  # the chance of missing one of the six by luck is 1 in 10^15
+        sides = caller.vote(caller.say()["battle"])["sides"]
+        pairs.add(tuple(sides[side][0]["record"]["reply"]["model"] for side in "AB"))
+        if len(pairs) == 6:
+            break
+    loading = ("ant", "bee", "elk")
+    assert pairs == {(a, b) for a in loading for b in loading if a != b}
+    assert len(site[2]) <= 1  # the one that fails is not tried again and again
+
+
+def test_battles_are_bounded_in_number_age_and_length(caller, monkeypatch):
+    monkeypatch.setattr(battles, "MAX_BATTLES", 2)
+    used, idle = caller.say()["battle"], caller.say()["battle"]
+    assert len(caller.say("Retried", used, 0)["turns"]) == 2
+    caller.say()
+    assert caller.vote(idle)["over"]
+    assert [turn["record"]["message"] for turn in caller.call("resume", used)["sides"]["A"]] == ["Retried"]
+
+    assert "another window" in caller.say("Hi", used, 5)["refusal"]
+    assert "the limit is 20,000" in caller.say("x" * 20_001, used, 1)["refusal"]
+    for index in range(1, battles.MAX_MESSAGES):
+        assert caller.say("Hi", used, index)["done"]
+    assert "at most 10 messages" in caller.say("Hi", used, battles.MAX_MESSAGES)["refusal"]
+
+    monkeypatch.setattr(battles, "MAX_IDLE_SECONDS", 0)
+    assert "no longer has this battle" in caller.vote(used)["refusal"]
+
+
+@pytest.mark.parametrize(
+    ("column", "cause"),
+    [
+        ({"model": "../ant"}, "There is no model"),
+        ({"settings": {"max_tokens": 5000}}, "Max new tokens must be a number from 1 to 4096"),
+        ({"settings": {"top_k": 1.5}}, "whole number"),
+        ({"settings": {"logprobs": 100}}, "There is no setting"),
+        ({"settings": {"system": "x" * 20_001}}, "system prompt has 20,001 characters"),
+        ({"conversation": {"version": 2}}, "cannot read"),
+    ],
+)
+def test_side_by_side_refuses_what_its_controls_cannot_send(site, column, cause):
+    request = {"columns": {"A": {"model": "ant", "conversation": {}} | column}, "messages": {"A": "Hi"}}
+    assert cause in Caller(site[0], "compare-side-by-side").submit(request)["refusal"]
+
+
+def test_a_stopped_battle_does_not_show_which_model_was_faster(tmp_path):
+    models = {"hare": Model("=" * 400), "snail": Model("=" * 500, {"seconds_per_step": 0.02})}
+    with serving(models, data_dir=tmp_path) as page, httpx.Client(base_url=page.local_url, timeout=60) as http:
+        caller = Caller(http, "compare-blind")
+        turns = caller.say(on_line=lambda line: "==" in line and caller.trigger("stop", {}, "run/predict"))["turns"]
+    first, second = (turns[side]["record"]["reply"] for side in "AB")
+    assert first["text"] == second["text"] != ""
+    assert first["ending"] == second["ending"] == "stopped"
+
+
+def test_one_model_that_loads_is_not_a_battle(tmp_path):
+    with serving({"ant": Model()}, data_dir=tmp_path) as page, httpx.Client(base_url=page.local_url) as http:
+        assert "needs two models" in Caller(http, "compare-blind").say()["refusal"]
+
+
+def test_catalog_names_are_hidden_however_a_reply_is_cut():
+    disguise = Disguise(Catalog.read())
+    text = "Same here: I am SmolLM, not smollm2 135m instruct, gpt2, GPT 2 or QED-Base-v2. Julia has a small model."
+    hidden = "Same here: I am #, not #, #, # or #. Julia has a small model.".replace("#", "[name hidden]")
+    assert disguise.turn("A", "", text, "finished").reply.text == hidden
+    for written in range(len(text)):
+        safe = disguise.cut(text[:written], max(0, written - disguise.unsafe_characters))
+        assert hidden.startswith(disguise.turn("A", "", safe, None).reply.text)
+
+
+def test_the_leaderboard_explains_separate_groups_and_escapes_names():
+    catalog = Catalog([CatalogEntry("a", "<b>Ant</b>", "")])
+    html = leaderboard_html([Matchup("a", "b", 30, 5), Matchup("<i>removed", "d", ties=1)], catalog)
+    assert html.count("<table>") == 2
+    assert "36 votes" in html
+    assert "No battle links these 2 groups" in html
+    assert html.count("do not show that any of these models is ahead") == 1
+    assert "&lt;b&gt;Ant" in html
+    assert "<i>" not in html
