@@ -14,6 +14,7 @@ COMMANDS = {
     "score": "measure bits per byte on a text",
     "prompts": "run a prompt set across models, into CSV or JSON Lines",
     "check": "download a model and test that it is sound",
+    "init": "write a starting model.py and terrarium.toml for your own model",
     "votes": "export the votes of blind comparisons",
 }
 
