@@ -22,7 +22,7 @@ test_sequences_come_go_pause_and_fork = fixed_step.test_sequences_come_go_pause_
 
 
 def load_with_graphs(folder, precision="float32"):
-    engine = load(folder, device="cuda", precision=precision)
+    engine = load(folder, device="cuda", precision=precision, trust_code=True)
     assert engine.scheduler.runner.graphs, engine.info.notes
     return engine
 
@@ -38,7 +38,7 @@ def reply(engine):
 
 @pytest.mark.parametrize("precision", ["auto", "bfloat16", "int8"])
 def test_graphs_stay_near_float32_on_the_cpu(folder, precision):
-    reference = load(folder, device="cpu", backend="torch", precision="float32")
+    reference = load(folder, device="cpu", backend="torch", precision="float32", trust_code=True)
     ids, runner = contract.some_ids(reference), load_with_graphs(folder, precision).scheduler.runner
     exact = reference.logits(ids)
     assert np.median((feed(runner, runner.new_state(), ids, [1]) - exact).std(axis=1)) < 0.05 * exact.std()

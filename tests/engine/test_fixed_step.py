@@ -32,7 +32,7 @@ def fixed_steps_on_the_cpu(monkeypatch):
 
 
 def load_fixed(folder, precision="float32"):
-    engine = load(folder, device="cpu", backend="torch", precision=precision)
+    engine = load(folder, device="cpu", backend="torch", precision=precision, trust_code=True)
     assert engine.scheduler.runner.graphs, engine.info.notes
     return engine
 
