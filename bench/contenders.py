@@ -5,22 +5,20 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from engines import Catalog, Sampling, load
 from engines.machine import compute_threads
 
+STORY = [{"role": "user", "content": "Write a long, detailed essay on the history of gardening."}]
+
 
 class Workload(NamedTuple):
     streams: int
     prompt: int  # tokens
     steps: int  # decode steps to time; with 0, the prefill is timed instead
-
-
-class Contender(Protocol):
-    def rate(self, workload: Workload) -> float: ...
 
 
 def _prompts(workload: Workload) -> list[list[int]]:
@@ -31,14 +29,32 @@ def _prompts(workload: Workload) -> list[list[int]]:
 class Terrarium:
     """Timed by the reader of the stream, with the model's default sampling and its text."""
 
-    def __init__(self, model: str, **options: str) -> None:
+    def __init__(self, model: str, **options: Any) -> None:
         self.engine = load(model, **options)
+        self._history: list[int] = []
 
     def rate(self, workload: Workload) -> float:
         for _ in range(20):
             if rate := self._attempt(workload):
                 return rate
         raise SystemExit("The model keeps ending its reply before the timed steps are over.")
+
+    def chat_rate(self, tokens: int) -> float:
+        arrivals = [time.perf_counter() for _ in self.engine.stream(STORY, Sampling(max_tokens=tokens))]
+        return (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+
+    def first_token(self, turn: str) -> float:
+        """Seconds, for a cold prompt of 1,000 tokens and a message, or for the next message after that."""
+        self._history = _prompts(Workload(1, 1000, 0))[0] if turn == "cold" else self._history
+        self._history += _prompts(Workload(1, 24, 0))[0]
+        start = time.perf_counter()
+        (delta,) = self.engine.stream(self._history, Sampling(max_tokens=1))
+        self._history += delta.token_ids
+        return time.perf_counter() - start
+
+    def uncached_rate(self) -> float:
+        """If every token took a whole pass over 128, as it does in a server with no cache."""
+        return self.rate(Workload(1, 128, 0)) / 128
 
     def weight_bytes(self) -> int:
         return self.engine.info.memory_bytes

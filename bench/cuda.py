@@ -9,8 +9,8 @@ from statistics import median
 from typing import Any
 
 from bench.contenders import Terrarium, Workload
+from bench.isolation import Isolated
 from bench.report import machine, print_table
-from bench.speed import Isolated
 from engines import Catalog, ModelInfo
 
 TARGET = 5

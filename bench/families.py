@@ -1,14 +1,14 @@
 """Speed, memory and int8 drift of each research family at its real size, with random weights."""
 
 import argparse
-import multiprocessing
 import random
 import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -16,11 +16,16 @@ from typing import Any
 
 import psutil
 
+from bench.contenders import Terrarium, Workload, read_bandwidth
+from bench.isolation import Isolated, new_process
+from bench.measures import Measure, in_turns
 from bench.report import machine, print_table
 from engines import Engine, Sampling, format_bytes, load
 from engines.decoding.sampler import divergence
 
 _STEPS = 32
+# A token uses one of the four experts in each of Aetheris's 12 expert layers; each has two int8 matrices.
+_UNREAD_BYTES = {"qed-base-v2": 0, "aetheris": 12 * 3 * 2 * 768 * 2304 * (1 + 2 / 64)}
 
 
 def _write(model: str, folder: Path) -> None:
@@ -58,7 +63,7 @@ def _drift(folder: Path) -> str:
 
 def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """So that peak memory is one model's own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with new_process() as process:
         return process.submit(function, *arguments).result()
 
 
@@ -66,6 +71,31 @@ def _row(model: str) -> list[str]:
     with tempfile.TemporaryDirectory() as name:
         _in_new_process(_write, model, Path(name))
         return [model, *_in_new_process(_speed_and_memory, Path(name)), _in_new_process(_drift, Path(name))]
+
+
+class _OnTorch(Terrarium):
+    def __init__(self, model: str) -> None:
+        super().__init__(model, device="cpu", backend="torch")
+
+
+def against_limits(rounds: int) -> Iterator[Measure]:
+    for model in ("qed-base-v2", "aetheris", "juliaslm", "symbiogpt"):
+        with tempfile.TemporaryDirectory() as name:
+            _in_new_process(_write, model, Path(name))
+            with closing(Isolated(Terrarium, name)) as ours:
+                yield _against_limit(model, name, ours, rounds)
+
+
+def _against_limit(model: str, folder: str, ours: Isolated, rounds: int) -> Measure:
+    decode, name = partial(ours.call, "rate", Workload(1, 16, 112)), f"decode, {model}"
+    if model in _UNREAD_BYTES:
+        read = ours.call("weight_bytes") - _UNREAD_BYTES[model]
+        rates = in_turns(rounds, {"ours": decode, "limit": lambda: read_bandwidth() / read})
+        return Measure(name, rates["ours"], rates["limit"], "bandwidth ÷ bytes read", "tokens/s", 0.7)
+    with closing(Isolated(_OnTorch, folder)) as plain:
+        plain.call("uncached_rate")
+        rates = in_turns(rounds, {"ours": decode, "uncached": partial(plain.call, "uncached_rate")})
+    return Measure(name, rates["ours"], rates["uncached"], "our torch pass over 128 tokens", "tokens/s", 15)
 
 
 def _models() -> list[str]:

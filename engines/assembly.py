@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from engines.backends import _device, choose_placement
+from engines.backends import choose_device, choose_placement
 from engines.backends.quantize import weight_bytes
 from engines.blueprint import Blueprint
 from engines.catalog import CatalogEntry
@@ -65,12 +65,12 @@ def _draft(files: ModelFiles, options: LoadOptions) -> tuple[str, Blueprint]:
     if entry_point := user_code.entry_point(files):
         with user_code.imported(files) as code:
             if entry_point == "build":
-                blueprint = own_blueprint(files, code, _device(options.device), options.precision)
+                blueprint = own_blueprint(files, code, choose_device(options.device), options.precision)
             elif not isinstance(blueprint := code.family(files), Blueprint):
                 raise UnsupportedError(f"family() returned {type(blueprint).__name__}. Return a Blueprint.")
             return "own", _inspected(blueprint)
     if (family := detect(files, files.entry.family)) == THROUGH_TRANSFORMERS:
-        return family, _inspected(transformers_blueprint(files, _device(options.device), options.precision))
+        return family, _inspected(transformers_blueprint(files, choose_device(options.device), options.precision))
     return family, builder(family)(files)
 
 

@@ -58,7 +58,7 @@ class Placement:
 def choose_placement(options: LoadOptions, parameters: int) -> Placement:
     """Settle each `auto`."""
     torch.set_num_threads(min(torch.get_num_threads(), compute_threads()))
-    device = _device("cpu" if (options.device, options.backend) == ("auto", "native") else options.device)
+    device = choose_device("cpu" if (options.device, options.backend) == ("auto", "native") else options.device)
     backend, notes = "torch", []
     if options.backend == "native" and device.type != "cpu":
         raise UnsupportedError(f"The native backend runs on the CPU, not on {device}. Use the torch backend there.")
@@ -87,7 +87,7 @@ def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
-def _device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
