@@ -34,6 +34,7 @@ def new_visitor(browser, servers):
     visitors = []
 
     def create(**options):
+        options.setdefault("reduced_motion", "reduce")  # with no GPU, an animation keeps a core busy
         visitors.append(Visitor(browser.new_context(permissions=["clipboard-read", "clipboard-write"], **options)))
         return visitors[-1]
 

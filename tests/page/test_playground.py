@@ -99,12 +99,12 @@ def test_stop_ends_the_work_of_one_visitor_only(serve, new_visitor):
     model = Corpus({"my word is plum " * 2000: 1, "pear " * 5000: 1, "short.": 1}, 1.0, **ROOMY)
     url = serve({"slow": model})
     first, second = Player(new_visitor(), url), Player(new_visitor(), url)
-    second.write("x" * 20_000)
+    second.write("long " * 4000)
     wait_until(lambda: model.steps)
     second.press("Stop")
     second.wait_for_end("Stopped")
     wait_until(lambda: not model.engine.scheduler.busy)
-    expect(second.text).to_have_value("x" * 20_000)
+    expect(second.text).to_have_value("long " * 4000)
 
     model.seconds_per_step = 0.03
     first.write("my word is plum")

@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hosting.content_policy import GRADIO_BUCKET
+from hosting.limits import Limits
 from tests.page.site import Model, serving
 
 FRONTEND = Path(gradio.__file__).with_name("templates") / "frontend"
@@ -33,7 +34,10 @@ def test_nothing_is_shared_tracked_or_uploaded_by_default(serve, tunnels, monkey
         config = client.get("config").json()
         assert (config["analytics_enabled"], config["run_history"]) == (False, False)
         assert client.get("monitoring/summary").status_code == 403
-        assert client.post("gradio_api/upload", files={"files": ("big.txt", b"x" * 2000)}).status_code == 413
+        assert (
+            client.post("gradio_api/upload", files={"files": ("big.txt", b"x" * (Limits.upload_bytes + 1))}).status_code
+            == 413
+        )
     assert tunnels == []
 
 

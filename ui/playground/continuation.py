@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from dataclasses import replace
@@ -14,7 +15,7 @@ from engines import Delta, Engine, EngineError, ModelPool, Progress, RequestErro
 from ui.conversation import Ending, Text
 from ui.playground.tokens import TokenWriter
 from ui.status import progress_html, working_html
-from ui.turns import LOAD_POLL_SECONDS, REPLY_SHARE, UPDATE_SECONDS, ModelChoice
+from ui.turns import HEARTBEAT_SECONDS, LOAD_POLL_SECONDS, REPLY_SHARE, UPDATE_SECONDS, ModelChoice
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +58,12 @@ class Continuation:
 
     async def updates(self) -> AsyncGenerator[dict[str, Any], None]:
         """The state so far, at the rate that browsers keep up with. Closing the generator stops the work."""
+        shown, shown_at = None, 0.0
         try:
             while not self.ending:
-                yield self._state()
+                if (state := self._state()) != shown or time.monotonic() - shown_at >= HEARTBEAT_SECONDS:
+                    shown, shown_at = state, time.monotonic()
+                    yield state
                 await asyncio.wait([self._task], timeout=UPDATE_SECONDS)
             yield self._state()
         finally:
