@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from uuid import uuid4
 
 import httpx
@@ -141,6 +142,19 @@ def test_a_stopped_battle_does_not_show_which_model_was_faster(tmp_path):
     first, second = (turns[side]["record"]["reply"] for side in "AB")
     assert first["text"] == second["text"] != ""
     assert first["ending"] == second["ending"] == "stopped"
+
+
+def test_a_template_that_names_its_model_gets_a_plain_system_prompt(tmp_path):
+    class Introduced(Model):
+        def load(self, *arguments):
+            engine = super().load(*arguments)
+            engine.info = replace(engine.info, chat_template="{{ system or 'You are named Ant.' }}")
+            return engine
+
+    models = {"ant": Introduced(), "bee": Model()}
+    with serving(models, data_dir=tmp_path) as page, httpx.Client(base_url=page.local_url, timeout=60) as http:
+        Caller(http, "compare-blind").say()
+    assert ["system\nYou are a helpful assistant." in model.prompts[0] for model in models.values()] == [True, False]
 
 
 def test_one_model_that_loads_is_not_a_battle(tmp_path):
