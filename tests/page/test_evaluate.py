@@ -212,6 +212,9 @@ def test_a_fast_reply_is_merged_and_a_cut_prompt_is_reported(desk):
     expect(prompts.root.locator("td .note").last).to_contain_text("Left out to fit the context")
     assert "Mind" in MODELS["short"].prompts[-1]
 
+    link = prompts.visitor.copy("Copy link")
+    assert link.endswith(f"?tab=evaluate&model=flood&model=short&max_tokens=2500&system=Mind&prompt={'x' * 300}")
+
     prompts.run("a\n" * 201)
     expect(prompts.problem).to_contain_text("more than 200 prompts")
     prompts.page.locator("#evaluate-tab").get_by_label("Temperature").fill("9")

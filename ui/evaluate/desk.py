@@ -79,6 +79,9 @@ class Desk(ABC, Generic[Run]):
     def _conclude(self, runs: Sequence[Run], submission: Submission) -> dict[str, Any]:
         """What is added once the runs have ended. Called off the event loop."""
 
+    def _update_seconds(self, runs: Sequence[Run]) -> float:
+        return UPDATE_SECONDS
+
     async def _submit(
         self, values: dict[Any, Any], event: gr.EventData, visitor: gr.Request
     ) -> AsyncGenerator[dict[str, Any], None]:
@@ -94,7 +97,7 @@ class Desk(ABC, Generic[Run]):
         self._running[session] = evaluation = Evaluation(self._pool, runs)
         answer["remark"] = remark
         try:
-            async with aclosing(evaluation.follow(UPDATE_SECONDS)) as moments:
+            async with aclosing(evaluation.follow(self._update_seconds(evaluation.runs))) as moments:
                 async for _ in moments:
                     if run := evaluation.current:
                         progress = _progress_html(run, evaluation.runs)

@@ -12,6 +12,7 @@ from ui.evaluate.controls import Values
 from ui.evaluate.desk import Desk, Submission
 
 MAX_PROMPTS = 200
+_CELLS_PER_SECOND = 600
 _SHOWN_FIELDS = 4
 _SHOWN_CHARACTERS = 200
 _ENDINGS = {"stop": "Finished", "length": "Reached the limit", "cancelled": "Stopped", "error": "Failed"}
@@ -42,6 +43,10 @@ class PromptDesk(Desk[Replies]):
             self._limits.check_message(case.prompt, f"prompt, on line {case.line},")
             self._limits.check_message(case.system, f"system prompt, on line {case.line},")
         return prompt_set
+
+    def _update_seconds(self, runs: Sequence[Replies]) -> float:
+        """Each update costs the server and the browser a pass over the whole table."""
+        return max(super()._update_seconds(runs), len(runs) * len(runs[0].cases) / _CELLS_PER_SECOND)
 
     def _render(self, runs: Sequence[Replies]) -> dict[str, Any]:
         return {
