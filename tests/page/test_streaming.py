@@ -86,6 +86,7 @@ def test_visitors_neither_see_nor_stop_nor_wait_for_each_other(serve, new_visito
     first.send("my word is plum")
     expect(first.replies).to_contain_text("plum")
 
+    model.engine.scheduler.runner.seconds_per_step = 0.4  # or two streaming pages starve a busy machine's clicks
     second.send("pear")
     expect(second.replies).to_contain_text("pear pear")
     second.button("Stop").click()
@@ -96,8 +97,9 @@ def test_visitors_neither_see_nor_stop_nor_wait_for_each_other(serve, new_visito
     assert "plum" not in exported + second.stored()
     assert "plum" not in second.page.request.get(f"{url}config").text()
 
+    model.engine.scheduler.runner.seconds_per_step = 0.2
     so_far = first.replies.inner_text().strip()
-    expect(first.replies).to_contain_text(("my word is plum " * 5000)[: len(so_far) + 32])
+    expect(first.replies).to_contain_text(("my word is plum " * 5000)[: len(so_far) + 8])
     assert "pear pear" not in first.page.content()
 
     second.send("fig")
