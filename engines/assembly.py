@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 from engines.backends import choose_device, choose_placement
 from engines.backends.quantize import weight_bytes
 from engines.blueprint import Blueprint
@@ -22,7 +24,7 @@ from engines.foreign.transformers_model import transformers_blueprint
 from engines.layers import Network
 from engines.loading import LoadOptions
 from engines.local import LocalEngine
-from engines.machine import format_bytes
+from engines.machine import compute_threads, format_bytes
 from engines.protocol import Capability, ModelInfo, Progress
 from engines.settings import BASE_DEFAULTS
 from engines.text.prompts import Prompter
@@ -43,11 +45,14 @@ class _Running:
 def assemble(
     entry: CatalogEntry, options: LoadOptions, report: Callable[[Progress], None], reserve: Callable[[int], None]
 ) -> LocalEngine:
+    torch.set_num_threads(min(torch.get_num_threads(), compute_threads()))
     try:
         files = ModelFiles(entry, USUAL_NAMES, report)
-        family, blueprint = _draft(files, options)
-        blueprint = blueprint.completed(files)
+        family, blueprint = _draft(files, options, reserve)
         if isinstance(network := blueprint.network, ForeignModel):
+            network.inspect()
+        blueprint = blueprint.completed(files)
+        if isinstance(network, ForeignModel):
             running = _start_foreign(network, options, reserve)
         else:
             files.weights.verify()
@@ -61,23 +66,17 @@ def assemble(
         raise NotEnoughMemoryError(f"Memory ran out while {entry.name} loaded. {_LESS_MEMORY}") from error
 
 
-def _draft(files: ModelFiles, options: LoadOptions) -> tuple[str, Blueprint]:
+def _draft(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
     if entry_point := user_code.entry_point(files):
         with user_code.imported(files) as code:
             if entry_point == "build":
-                blueprint = own_blueprint(files, code, choose_device(options.device), options.precision)
-            elif not isinstance(blueprint := code.family(files), Blueprint):
+                return "own", own_blueprint(files, code, choose_device(options.device), options.precision)
+            if not isinstance(blueprint := code.family(files), Blueprint):
                 raise UnsupportedError(f"family() returned {type(blueprint).__name__}. Return a Blueprint.")
-            return "own", _inspected(blueprint)
+            return "own", blueprint
     if (family := detect(files, files.entry.family)) == THROUGH_TRANSFORMERS:
-        return family, _inspected(transformers_blueprint(files, choose_device(options.device), options.precision))
+        return family, transformers_blueprint(files, choose_device(options.device), options.precision, reserve)
     return family, builder(family)(files)
-
-
-def _inspected(blueprint: Blueprint) -> Blueprint:
-    if isinstance(blueprint.network, ForeignModel):
-        blueprint.network.inspect()
-    return blueprint
 
 
 def _start_network(

@@ -39,7 +39,12 @@ class Blueprint:
     def completed(self, files: ModelFiles) -> "Blueprint":
         """Checked against the tokenizer, and with what the folder's `terrarium.toml` overrides."""
         stated, where, tokenizer = files.manifest, files.source.describe(manifest.NAME), self.tokenizer
-        if tokenizer.size > (rows := self.network.vocab_size):
+        rows, template = self.network.vocab_size, stated.template or (self.template.source if self.template else "")
+        # Gemma 3 and many fine-tunes have an image or padding token that the model has no row for, and never meets.
+        spare = {token for text, token in tokenizer.special.items() if text not in template} - set(self.stop_ids)
+        if tokenizer.size > rows and spare.issuperset(range(rows, tokenizer.size)):
+            tokenizer.shrink(rows)
+        if tokenizer.size > rows:
             raise CheckpointError(
                 f"The tokenizer {tokenizer.name} is too large: it has {tokenizer.size:,} tokens, and the model's head "
                 f"has room for {rows:,}. Put the tokenizer that it was trained with beside the checkpoint."

@@ -123,7 +123,8 @@ class Catalog:
             for entry in self:
                 if entry.source.partition(":")[0].lower() == match["repo"].lower():
                     same = not match["file"] or entry.source == source
-                    return entry if same else replace(entry, id=source, name=match["file"], source=source, aliases=())
+                    other = replace(entry, id=source, name=match["file"], source=source, aliases=(), trusted=False)
+                    return entry if same else other
             return CatalogEntry(source, source.partition("/")[2], source)
         raise SourceError(
             f"{text!r} is not a folder, a file, a hub repository (owner/name) or a catalog id. "
@@ -131,13 +132,11 @@ class Catalog:
         )
 
     def with_first(self, sources: Iterable[str | Path], *, trust_code: bool = False) -> "Catalog":
-        """A catalog that starts with these sources. Consent to run code covers them, but no entry already here."""
+        """A catalog that starts with these sources. Consent to run code covers them alone."""
         first: dict[str, CatalogEntry] = {}
         for source in sources:
             entry = self._source_entry(source)
-            if trust_code and entry not in self._sources.values():
-                entry = replace(entry, trusted=True)
-            entry = _distinct(entry, first)
+            entry = _distinct(replace(entry, trusted=entry.trusted or trust_code), first)
             first[entry.id] = entry
         return Catalog([*first.values(), *self._sources.values()])
 

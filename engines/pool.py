@@ -135,7 +135,7 @@ class ModelPool:
 
         try:
             engine = self._loader(entry, self.options, report, lambda size: self._reserve(entry, resident, size))
-        except Exception as error:
+        except BaseException as error:  # even a Rust panic must end the wait
             with self._lock:
                 del self._residents[entry.id]  # so that the next lease tries again
             resident.engine.set_exception(_explain(entry, error))
@@ -169,7 +169,7 @@ class ModelPool:
         )
 
 
-def _explain(entry: CatalogEntry, error: Exception) -> EngineError:
+def _explain(entry: CatalogEntry, error: BaseException) -> EngineError:
     if isinstance(error, EngineError):
         log.warning("%s did not load: %s", entry.id, error)
         return error.with_traceback(None)  # its frames hold the half-built model

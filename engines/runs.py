@@ -1,7 +1,8 @@
 """A folder of several checkpoints is a training run, and each of them is a model."""
 
+import re
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engines.errors import EngineError
@@ -11,6 +12,8 @@ from engines.files.sources import Folder
 
 if TYPE_CHECKING:
     from engines.catalog import CatalogEntry
+
+_LAST = re.compile(r"final|last|latest|current|^(pytorch_)?model$")
 
 
 def expand_run(entry: "CatalogEntry") -> list["CatalogEntry"]:
@@ -29,8 +32,8 @@ def expand_run(entry: "CatalogEntry") -> list["CatalogEntry"]:
 
     members: dict[str, CatalogEntry] = {}
     for name in filter(lambda name: is_whole(root / name), names):
-        step, inner = step_of(name), (root / name).parent
-        tag = PurePosixPath(name).name.partition(".")[0] if step is None else str(step)
+        step = step_of(name)
+        tag = name.partition(".")[0].removesuffix("/model").replace("/", "-") if step is None else str(step)
         member = replace(
             entry,
             id=f"{entry.id}@{tag}",
@@ -40,10 +43,9 @@ def expand_run(entry: "CatalogEntry") -> list["CatalogEntry"]:
             run=entry.id,
             step=step,
         )
-        if inner != root and (inner / "config.json").is_file():  # a whole model in a folder, as Trainer saves them
-            member = replace(member, source=str(inner), checkpoint=None, tokenizer=entry.tokenizer or str(root))
         members.setdefault(tag, member)
     if not (numbered := [tag for tag, member in members.items() if member.step is not None]):
         return [entry]
-    members[numbered[-1]] = replace(members[numbered[-1]], aliases=(entry.id, *entry.aliases))
+    newest = next((tag for tag in members if _LAST.search(tag)), numbered[-1])
+    members[newest] = replace(members[newest], aliases=(entry.id, *entry.aliases))
     return list(members.values())

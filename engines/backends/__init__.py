@@ -8,7 +8,7 @@ import torch
 from engines.errors import UnsupportedError
 from engines.layers import Network
 from engines.loading import LoadOptions
-from engines.machine import compute_threads, free_memory
+from engines.machine import free_memory
 from engines.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,6 @@ class Placement:
 
 def choose_placement(options: LoadOptions, parameters: int) -> Placement:
     """Settle each `auto`."""
-    torch.set_num_threads(min(torch.get_num_threads(), compute_threads()))
     device = choose_device("cpu" if (options.device, options.backend) == ("auto", "native") else options.device)
     backend, notes = "torch", []
     if options.backend == "native" and device.type != "cpu":

@@ -4,6 +4,7 @@ import numpy as np
 
 from engines.checkup.findings import Verdict
 from engines.checkup.subject import Subject
+from engines.foreign.cache_check import STEP_RAISED
 from engines.settings import Sampling
 
 
@@ -94,7 +95,8 @@ def cache(subject: Subject) -> Verdict:
     if model := subject.foreign:
         if not model.step:
             return Verdict("skip", "The model offers no cached `step`, so every token takes a whole forward pass.")
-        fault = model.cache_fault
+        if (fault := model.cache_fault) and fault.startswith(STEP_RAISED):
+            return Verdict("warn", fault, "It is not used. If it is a training step, nothing is wrong.")
     else:
         prompt = subject.ids[: max(1, min(8, len(subject.ids) // 2))]
         reply = [

@@ -7,7 +7,7 @@ import numpy as np
 
 from engines.catalog import CatalogEntry
 from engines.errors import RequestError
-from engines.foreign.cache_check import tolerance
+from engines.foreign.cache_check import logit_gap
 from engines.foreign.model import ForeignModel
 from engines.protocol import Engine
 
@@ -33,9 +33,7 @@ class Subject:
         return self.foreign.forward([ids])[0] if self.foreign else self.engine.logits(ids)
 
     def gap(self, first: np.ndarray, second: np.ndarray) -> float:
-        """The largest difference, or 0 if rounding explains it."""
-        gap = float(np.abs(first - second).max())
-        return gap if not gap <= tolerance(self.info.precision, self.logits) else 0.0
+        return logit_gap(first, second, self.info.precision)
 
     def _knows(self, character: str) -> bool:
         try:

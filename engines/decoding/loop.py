@@ -62,7 +62,7 @@ class ComputeLoop:
         for scheduler in turn:
             try:
                 scheduler.step()
-            except Exception:  # a step handles its jobs' failures; anything else must not strand the other models
+            except BaseException:  # a step handles its jobs' failures; nothing else may strand the other models
                 log.exception("The scheduler failed, and its model is closed")
                 scheduler.close()
         return True

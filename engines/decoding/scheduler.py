@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 MAX_RUNNING = 16
 CHUNK = MAX_ROWS - MAX_RUNNING
 SHARED_CHUNK = 48  # beside replies in progress, which wait for the whole step
+_CLOSING_SECONDS = 2
 PREFIX_BUDGET = 256 << 20
 
 
@@ -34,6 +35,7 @@ class Scheduler:
         self.prefixes = PrefixCache(prefix_budget, runner.rewinds)
         self.waiting: deque[Job] = deque()
         self.running: list[Job] = []
+        self._closed = False
         self._stepping, self._submitting = threading.Lock(), threading.Lock()
 
     @property
@@ -48,7 +50,7 @@ class Scheduler:
 
     def submit(self, *jobs: Job) -> None:
         with self._submitting:
-            if self._runner is None:
+            if self._closed:
                 raise _unloaded()
             self.waiting.extend(jobs)
 
@@ -61,15 +63,26 @@ class Scheduler:
             if chosen := self._choose():
                 for batch in [chosen] if self._batched else [[item] for item in chosen]:
                     self._run(batch)
+            if self._closed:
+                self._release()
 
     def close(self) -> None:
-        with self._stepping, self._submitting:
-            self._runner = None
-            for job in (*self.running, *self.waiting):
-                job.fail(_unloaded())
-            self.running.clear()
-            self.waiting.clear()
-            self.prefixes.clear()
+        """A step of foreign code may never end, so a long one is left to do this when it does."""
+        with self._submitting:
+            self._closed = True
+        if self._stepping.acquire(timeout=_CLOSING_SECONDS):
+            try:
+                self._release()
+            finally:
+                self._stepping.release()
+
+    def _release(self) -> None:
+        self._runner = None
+        for job in (*self.running, *self.waiting):
+            job.fail(_unloaded())
+        self.running.clear()
+        self.waiting.clear()
+        self.prefixes.clear()
 
     def _admit(self) -> None:
         while self.waiting and len(self.running) < MAX_RUNNING:
@@ -125,7 +138,9 @@ class Scheduler:
                 row += outputs
                 try:
                     job.accept(logits[row - outputs : row])
-                except Exception as error:
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:  # a panic in a Rust library is no Exception
                     self._fail([job], error)
                 else:
                     if not job.pending:
@@ -136,7 +151,7 @@ class Scheduler:
             self.prefixes.keep(job.ids, job.state)
         self.running.remove(job)
 
-    def _fail(self, jobs: list[Job], error: Exception) -> None:
+    def _fail(self, jobs: list[Job], error: BaseException) -> None:
         """Their state may be half written, so none of it is kept."""
         if isinstance(error, EngineError):
             failure = error
@@ -151,7 +166,7 @@ class Scheduler:
             job.fail(failure)
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     """Torch reports it as a RuntimeError, and mmap as an OSError."""
     text = str(error).lower()
     return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text

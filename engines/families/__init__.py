@@ -63,6 +63,8 @@ def detect(files: ModelFiles, stated: str | None = None) -> str:
     config = files.config("config.json")
     model_type = str(config.get("model_type", ""))
     named = stated or _MODEL_TYPES.get(model_type, model_type)
+    if not stated and files.entry.trusted and config.get("auto_map"):
+        return THROUGH_TRANSFORMERS
     if (stated and stated not in _MARKS) or (not stated and named in families()):
         return named
     supported = ", ".join(sorted([*families(), *_MODEL_TYPES]))

@@ -7,12 +7,13 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".npz", ".h5", ".keras")
+SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".npz", ".h5", ".keras")
 INDEX = ".index.json"
 SHARD = re.compile(r"-\d+-of-\d+")
 # What trainers leave beside the weights: their own state, and tokenised data.
 _NOT_WEIGHTS = re.compile(
-    r"(training_args|optim(izer)?|scheduler|scaler|rng_state)([_-].*)?\.\w+|(train|val|test)\.bin"
+    r"(training_args|opt|optim|optimizer|adamw?|scheduler|scaler|rng_state)([_-].*)?\.\w+"
+    r"|(.*_)?(train|val|test|data|tokens)[\d_]*\.bin|.*(?<!\.pth)(?<!\.pt)\.tar"
 )
 _STEPS = (
     re.compile(r"(?:step|iter(?:ation)?)s?[_=-]?(\d+)(k(?![a-z]))?"),
@@ -30,6 +31,8 @@ def checkpoints_among(names: Iterable[str]) -> list[str]:
     """In order of training step, then those without one. A sharded checkpoint counts once, by its index."""
     found = [name for name in names if is_checkpoint(name) and not SHARD.search(name)]
     found = [name for name in found if not _NOT_WEIGHTS.fullmatch(PurePosixPath(name).name)]
+    plain_steps = {step_of(name) for name in found if "ema" not in name} - {None}
+    found = [name for name in found if "ema" not in name or step_of(name) not in plain_steps]
     return sorted(found, key=lambda name: (step_of(name) is None, step_of(name) or 0, name))
 
 

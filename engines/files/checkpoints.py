@@ -7,7 +7,7 @@ import re
 import sys
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
@@ -16,13 +16,18 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from engines.errors import CheckpointError
+from engines.errors import UnsupportedError
 
 Tensors = dict[str, Tensor]
 _WRAPPERS = ("model_state_dict", "state_dict", "model", "model_state", "module", "net", "weights")
 
-# A script's parsed flags are often saved with its weights, and hold only data.
-torch.serialization.add_safe_globals([argparse.Namespace])
+# A script's parsed flags and its loss as a NumPy number are often saved with its weights, and hold only data.
+_NUMBERS: list[Any] = [
+    np.dtype,
+    np.float64(0).__reduce__()[0],
+    *(type(np.dtype(kind)) for kind in ("f4", "f8", "i4", "i8")),
+]
+torch.serialization.add_safe_globals([argparse.Namespace, *_NUMBERS])
 
 
 class Checkpoint(NamedTuple):
@@ -58,12 +63,14 @@ def _unpickle(path: Path, trusted: bool) -> Any:
     try:
         return torch.load(path, weights_only=True, **options)
     except pickle.UnpicklingError as error:
-        if not (found := re.search(r"GLOBAL (\S+)", str(error))):
+        found = re.search(r"GLOBAL (\S+)", str(error))
+        if not found and not options["mmap"]:
             raise ValueError("it is not a PyTorch checkpoint") from error
         if not trusted:
-            raise CheckpointError(
-                f"{path.name} holds a Python object ({found[1]}), and loading that could run code. If you trust it, "
-                "name it with --model and add --trust-code. Or save the weights alone, from model.state_dict()."
+            raise UnsupportedError(
+                f"{path.name} holds Python objects{f' ({found[1]})' if found else ''}, and loading those could run "
+                "code. If you trust it, name it with --model and add --trust-code. Or save the weights alone, from "
+                "model.state_dict()."
             ) from error
     lenient = SimpleNamespace(__name__="pickle", Unpickler=_LenientUnpickler, load=pickle.load)
     return torch.load(path, weights_only=False, pickle_module=lenient, **options)
@@ -73,14 +80,21 @@ class _LenientUnpickler(pickle.Unpickler):
     """A training script's own classes are out of reach here, and only the weights matter."""
 
     def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("pathlib"):  # one system cannot make another's paths
+            return PurePath
         try:
             return super().find_class(module, name)
         except (ImportError, AttributeError):
             return getattr(sys.modules.get("model"), name, None) or type(name, (_Placeholder,), {})
 
 
-class _Placeholder:
+class _Placeholder(dict):
     def __init__(self, *arguments: Any, **options: Any) -> None: ...
+
+    def extend(self, items: Any) -> None: ...
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return id(self)
 
     def __setstate__(self, state: Any) -> None: ...
 

@@ -25,8 +25,12 @@ class ModelFiles:
         """`usual_names` says which checkpoint to prefer when the source names none."""
         self.entry, self._usual_names, self._report = entry, usual_names, report
         self.source, named = self._open(entry.source)
+        inner, _, name = (named := entry.checkpoint or named or "").rpartition("/")
+        if inner and isinstance(self.source, Folder) and f"{inner}/config.json" in self.source.names:
+            self.source.prefer(inner)  # a model as Trainer saves it, whose tokenizer and settings may lie above
+            named = name
         self.manifest = read_manifest(self.source)
-        self._chosen = entry.checkpoint or named or self.manifest.checkpoint
+        self._chosen = named or self.manifest.checkpoint
         self.notes: list[str] = []  # for the model's card
 
     def config(self, name: str, *, required: bool = False) -> Config:
@@ -42,7 +46,7 @@ class ModelFiles:
         """The name of the file that holds the weights, or that lists their shards."""
         names = self.source.names
         if self._chosen is not None:
-            if self._chosen not in names:
+            if not self.source.has(self._chosen):
                 raise self.source.absence(self._chosen)
             if not is_checkpoint(self._chosen):
                 raise CheckpointError(f"{self._chosen} is not a checkpoint. Name a {', '.join(SUFFIXES)} file.")
@@ -82,7 +86,7 @@ class ModelFiles:
         """The manifest's, else the first of these files beside the weights, in the catalog's place or in `default`."""
         source, where, stated = self.source, "{}", self.manifest.tokenizer
         wanted = f"tokenizer ({' or '.join(names) or 'such as tokenizer.json'})"
-        if stated and stated in source.names:
+        if stated and source.has(stated):
             return read_tokenizer(source, stated, source.describe(stated), extra_special, add_start)
         if stated and (not HUB_SOURCE.fullmatch(stated) or stated.endswith((".json", ".model", ".pkl"))):
             raise source.absence(stated)

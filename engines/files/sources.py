@@ -19,6 +19,10 @@ class Source(ABC):
     def path(self, name: str) -> Path:
         """The file on this disk, fetched if need be."""
 
+    def has(self, name: str) -> bool:
+        """For a name that the user gave, which may lie deeper than `names` reaches."""
+        return name in self.names
+
     def refetch(self, name: str) -> bool:
         """Replace a copy that may be damaged, and say whether there was anything to replace."""
         return False
@@ -53,9 +57,9 @@ class Source(ABC):
             raise CheckpointError(f"{file} is a Git LFS pointer, not the file itself. Run `git lfs pull` there.")
         try:
             return reader(path)
-        except (EngineError, MemoryError):
+        except (EngineError, MemoryError, KeyboardInterrupt):
             raise
-        except Exception as error:  # each parser has exceptions of its own, and `tokenizers` raises bare ones
+        except BaseException as error:  # each parser has exceptions of its own, and a Rust panic is no Exception
             cause = str(error).strip().partition("\n")[0].partition(". ")[0].replace(str(path), name)[:200]
             raise CheckpointError(
                 f"{file} is truncated or damaged ({cause or type(error).__name__}). Mend it, or get it again."
@@ -63,11 +67,21 @@ class Source(ABC):
 
 
 class Folder(Source):
-    def __init__(self, folder: Path, label: str | None = None) -> None:
-        self._folder, self.label = folder, label or f"the folder {folder.name}"
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.label = folder, f"the folder {folder.name}"
         # One level down is enough for `tokenizer/` and `checkpoints/`, and a folder of training data stays cheap.
-        files = (*folder.glob("*"), *folder.glob("[!.]*/*"))
-        self.names = {file.relative_to(folder).as_posix() for file in files if file.is_file()}
+        files = (*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*"))
+        self._paths = {file.relative_to(folder).as_posix(): file for file in files if file.is_file()}
+        self.names = self._paths.keys()
 
     def path(self, name: str) -> Path:
-        return self._folder / name
+        return self._paths.get(name, self._folder / name)
+
+    def has(self, name: str) -> bool:
+        if (path := self.path(name)).is_file():
+            self._paths[name] = path
+        return name in self.names
+
+    def prefer(self, inner: str) -> None:
+        """Let the files of an inner folder stand before this one's own."""
+        self._paths.update(Folder(self._folder / inner)._paths)

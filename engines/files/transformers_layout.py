@@ -15,6 +15,7 @@ from engines.layers import Activation, Constant, Network, Rotary
 from engines.layers.positions import frequencies, llama3_frequencies, yarn_amplitude, yarn_frequencies
 from engines.settings import Sampling
 from engines.text.chat_formats import Template
+from engines.text.hub_tokenizer import HubTokenizer
 from engines.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -103,9 +104,10 @@ def blueprint(
     settings = files.config("tokenizer_config.json")
     add_start = settings.flag("add_bos_token", True)
     tokenizer = files.tokenizer("tokenizer.json", "tokenizer.model", "vocab.json", add_start=add_start)
+    _complete_tokenizer(files, settings, tokenizer)
     template = read_template(files)
     source = template.source if template else ""
-    ends = [_named_tokens(settings).get("eos_token", ""), *(end for end in _TURN_ENDS if end in source)]
+    ends = [end_token(files), *(end for end in _TURN_ENDS if end in source)]
     return Blueprint(
         architecture=architecture,
         network=network,
@@ -118,6 +120,24 @@ def blueprint(
         defaults=_read_defaults(generation),
         reasoning_markers=("<think>", "</think>") if "</think>" in source else None,
     )
+
+
+def _complete_tokenizer(files: ModelFiles, settings: Config, tokenizer: Tokenizer) -> None:
+    """Some of a tokenizer's behaviour lies in the files beside it."""
+    added = [*settings.section("added_tokens_decoder").values, *files.config("added_tokens.json").values.values()]
+    lacks_tokens = any(str(token).isdecimal() and int(token) >= tokenizer.size for token in added)
+    is_qwen = "Qwen" in str(settings.get("tokenizer_class"))  # which splits text by rules of its own
+    if "tokenizer.json" not in tokenizer.name and (lacks_tokens or is_qwen):
+        raise UnsupportedError(
+            f"{tokenizer.name} is only part of this model's tokenizer. Write a whole tokenizer.json with transformers: "
+            "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
+        )
+    if isinstance(tokenizer, HubTokenizer) and settings.get("legacy") is False:
+        tokenizer.space_only_at_the_start()
+
+
+def end_token(files: ModelFiles) -> str:
+    return _named_tokens(files.config("tokenizer_config.json")).get("eos_token", "")
 
 
 def _start_id(tokenizer: Tokenizer, config: Config, template: str) -> int | None:

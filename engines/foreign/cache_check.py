@@ -8,12 +8,19 @@ import numpy as np
 from engines.errors import EngineError
 from engines.foreign.model import ForeignModel
 
+STEP_RAISED = "`step` could not be called as step(ids, state)."
 _STEPS, _LONGEST = 12, 192
 
 
-def tolerance(precision: str, logits: np.ndarray) -> float:
-    """How far rounding alone can move a logit."""
-    return max(1.0, float(logits.std(axis=-1).mean())) * (0.2 if precision == "bfloat16" else 2e-3)
+def logit_gap(first: np.ndarray, second: np.ndarray, precision: str) -> float:
+    """The largest difference between rows of logits, or 0 if rounding explains it."""
+    if first.shape != second.shape:
+        return np.inf
+    # Measured from each row's best, down to where a token cannot be drawn, so that masked logits do not count.
+    best = first.max(axis=-1, keepdims=True)
+    gap = float(np.abs(np.maximum(first - best, -30) - np.maximum(second - best, -30)).max())
+    rounding = max(0.5, float(np.abs(best).max()) / 32) if precision == "bfloat16" else 5e-3
+    return 0.0 if gap <= rounding else gap
 
 
 def find_cache_fault(model: ForeignModel) -> str | None:
@@ -32,7 +39,7 @@ def find_cache_fault(model: ForeignModel) -> str | None:
                 "itself; keep it in `state` instead."
             )
     except EngineError as error:
-        return f"`step` failed. {error}"
+        return f"{STEP_RAISED} {error}"
     return None
 
 
@@ -42,9 +49,7 @@ def _compare(model: ForeignModel, sequences: list[list[int]], wanted: list[np.nd
         for index, ids in enumerate(sequences):
             end = len(ids) - steps + step
             logits, states[index] = model.advance(ids[end - 1 if step else 0 : end], states[index])
-            want = wanted[index][step]
-            gap = float(np.abs(logits - want).max()) if logits.shape == want.shape else np.inf
-            if gap <= tolerance(model.precision, want):
+            if not (gap := logit_gap(wanted[index][step], logits, model.precision)):
                 continue
             if not step:
                 return f"`step` is off by {gap:.2g} in the logits on a prompt, before any cache is used."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from engines.errors import GenerationError, UnsupportedError
+from engines.errors import GenerationError, LoadError, UnsupportedError
 from engines.foreign.user_code import blamed
 
 Forward = Callable[[np.ndarray], Any]  # from int64 ids [B, T]
@@ -40,11 +40,12 @@ class ForeignModel:
     def inspect(self) -> None:
         """Learn the conventions of the forward pass from a short input."""
         length = min(_PROBE, self.window)
-        try:
-            output = self.call(np.zeros((1, length), np.int64))
-        except Exception:
-            self.pads, length = True, self.window
-            output = self.call(np.zeros((1, length), np.int64))
+        with blamed(self.folder, LoadError):
+            try:
+                output = self.call(np.zeros((1, length), np.int64))
+            except Exception:
+                self.pads, length = True, self.window
+                output = self.call(np.zeros((1, length), np.int64))
         logits = _logits_in(output)
         if logits.ndim != 3 or logits.shape[0] != 1 or logits.shape[1] not in (1, length):
             raise UnsupportedError(

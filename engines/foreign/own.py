@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from engines.blueprint import Blueprint
 from engines.errors import CheckpointError, UnsupportedError
 from engines.files.model_files import ModelFiles
-from engines.files.transformers_layout import read_template
+from engines.files.transformers_layout import end_token, read_template
 from engines.foreign import keras_model, torch_module, user_code
 from engines.foreign.model import ForeignModel
 
@@ -51,6 +52,7 @@ def own_blueprint(files: ModelFiles, code: ModuleType, device: torch.device, pre
         model = torch_module.adapt(built, built, step, folder, window, device, precision)
     if loads_itself and not files.manifest.loads_itself:
         _refuse_random_weights(files, built, code, folder, model)
+        files.notes.append("No checkpoint was found, so it has whatever weights build() gave it.")
 
     tokenizer = files.tokenizer()
     return Blueprint(
@@ -58,7 +60,7 @@ def own_blueprint(files: ModelFiles, code: ModuleType, device: torch.device, pre
         network=model,
         context_length=window,
         tokenizer=tokenizer,
-        stop_ids=[tokenizer.end_id, *map(tokenizer.token_id, _END_TOKENS)],
+        stop_ids=[tokenizer.end_id, *map(tokenizer.token_id, (end_token(files), *_END_TOKENS))],
         template=read_template(files),
     )
 
@@ -85,7 +87,9 @@ def _window(files: ModelFiles, built: Any) -> int:
 def _holders(files: ModelFiles, built: Any) -> Iterator[Any]:
     """The places where training code tends to keep its settings."""
     yield from (built, *(getattr(built, name, None) for name in ("config", "cfg", "args", "params", "hparams")))
-    yield from (files.config(name).values for name in ("config.json", "config.yaml"))
+    for name in ("config.json", "config.yaml"):
+        with suppress(CheckpointError):  # they are the training script's, in whatever form it likes
+            yield files.config(name).values
 
 
 def _refuse_random_weights(files: ModelFiles, built: Any, code: ModuleType, folder: Path, model: ForeignModel) -> None:

@@ -1,21 +1,25 @@
 """Hub architectures that have no family here, run by `transformers` with its own cache."""
 
+import inspect
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 
 from engines.blueprint import Blueprint
-from engines.errors import CheckpointError, UnsupportedError
+from engines.errors import LoadError, UnsupportedError
 from engines.files import transformers_layout as layout
 from engines.files.model_files import ModelFiles
-from engines.files.weights import listed
 from engines.foreign import torch_module
+from engines.foreign.user_code import blamed
 
 _DEFAULT_WINDOW = 2048  # for recurrent models, whose configuration names none
 
 
-def transformers_blueprint(files: ModelFiles, device: torch.device, precision: str) -> Blueprint:
+def transformers_blueprint(
+    files: ModelFiles, device: torch.device, precision: str, reserve: Callable[[int], None]
+) -> Blueprint:
     config = files.config("config.json")
     model_type, needs_code = config.get("model_type"), config.get("auto_map") is not None
     if find_spec("transformers") is None:
@@ -32,24 +36,31 @@ def transformers_blueprint(files: ModelFiles, device: torch.device, precision: s
     if files.entry.trusted:
         for name in filter(lambda name: name.endswith(".py"), files.source.names):
             files.source.path(name)
-    files.weights  # noqa: B018  (fetches them, and names a damaged file as such)
+    layout.refuse_features(config, {"auto_map": config.get("auto_map")})
+    numbers = sum(tensor.numel() for tensor in files.weights.tensors.values())
     folder = files.source.path("config.json").parent
     if precision != "bfloat16":
         precision = "bfloat16" if (precision, device.type) == ("auto", "cuda") else "float32"
+    reserve(numbers * getattr(torch, precision).itemsize)
     transformers.logging.disable_progress_bar()
-    module, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder,
-        dtype=getattr(torch, precision),
-        trust_remote_code=files.entry.trusted,
-        local_files_only=True,
-        output_loading_info=True,
-        ignore_mismatched_sizes=True,  # so that they are listed below
-    )
-    if misfits := [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]:
-        raise CheckpointError(f"In {files.weights.name} these are missing or misshapen: {listed(sorted(misfits))}.")
+    with blamed(folder, LoadError):
+        module, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=getattr(torch, precision),
+            trust_remote_code=files.entry.trusted,
+            local_files_only=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are listed below
+        )
+    misfits = [f"{key} is {kind}" for kind in ("missing", "unexpected") for key in sorted(report[f"{kind}_keys"])]
+    if misfits := misfits + [f"{key} has another shape" for key, *_ in report["mismatched_keys"]]:
+        raise files.weights.refusal(misfits)
+    for tensor in (*module.parameters(), *module.buffers()):
+        tensor.data = tensor.data.to(device, copy=True)  # a mapped file that is saved over would kill the process
+    last_only = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(module.forward).parameters else {}
 
     def step(ids: torch.Tensor, cache: Any) -> tuple[Any, Any]:
-        output = module(ids, cache=cache, use_cache=True)
+        output = module(ids, cache=cache, use_cache=True, **last_only)
         return output, output.cache
 
     window = getattr(module.config.get_text_config(), "max_position_embeddings", None) or _DEFAULT_WINDOW

@@ -73,10 +73,15 @@ def imported(files: ModelFiles) -> Iterator[ModuleType]:
                 exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))  # never stale bytecode
                 yield module
         finally:
-            sys.path.remove(str(path.parent))
-            for name in set(sys.modules) - before | {"model"}:
-                if _is_own(getattr(sys.modules.get(name), "__dict__", {}).get("__file__"), path.parent):
+            new = {
+                name: getattr(sys.modules.get(name), "__dict__", {}) for name in set(sys.modules) - before | {"model"}
+            }
+            # A folder without __init__.py has a path but no file.
+            places = {name: [own.get("__file__"), *own.get("__path__", ())] for name, own in new.items()}
+            for name in places:
+                if any(_is_own(place, path.parent) for place in places[name]):
                     del sys.modules[name]
+            sys.path.remove(str(path.parent))
             if displaced:
                 sys.modules["model"] = displaced
 
@@ -89,7 +94,7 @@ def blamed(folder: Path, kind: type[EngineError]) -> Iterator[None]:
     except EngineError:
         raise
     except (Exception, SystemExit) as error:
-        if isinstance(error, Exception) and is_out_of_memory(error):
+        if is_out_of_memory(error):
             raise
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if _is_own(frame.filename, folder)]
@@ -97,6 +102,8 @@ def blamed(folder: Path, kind: type[EngineError]) -> Iterator[None]:
         log.error("The model's code failed:\n%s", "".join(lines).rstrip())
         where = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
         missing = f" (no module {error.name})" if isinstance(error, ModuleNotFoundError) else ""
+        if isinstance(error, ModuleNotFoundError) and any(folder.glob(f"{error.name}*")):
+            missing = f" (import {error.name} at the top of the file, not within a function)"
         raise kind(
             f"The model's code raised {type(error).__name__}{missing}{where}. The host's log has the details."
         ) from error

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tokenizers
-from tokenizers import AddedToken, decoders, models, pre_tokenizers
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from engines.files.text import read_text
 from engines.text.tokenizer import Parts, Tokenizer
@@ -68,6 +68,12 @@ class HubTokenizer(Tokenizer):
         inner.add_special_tokens([token for token in vocab if re.fullmatch(r"<\|\w+\|>", token)])
         return cls(name, inner, extra_special)
 
+    def space_only_at_the_start(self) -> None:
+        """Older Llama files also put a space after every special token, which `legacy: false` turns off."""
+        if "Prepend" in repr(self._inner.normalizer):
+            self._inner.normalizer = normalizers.Sequence([])
+            self._inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+
     def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]:
         text = "".join(part if isinstance(part, str) else self._alias[part] for part in parts)
         # The batch form releases the GIL, so a long prompt does not pause the decode loop.
@@ -90,6 +96,8 @@ class HubTokenizer(Tokenizer):
         if decoder is None:  # the library then joins tokens with spaces, which suits words but not characters
             spaced = isinstance(self._inner.pre_tokenizer, pre_tokenizers.Whitespace | pre_tokenizers.WhitespaceSplit)
             return (" " * (spaced and not first) + spelling).encode()
+        if isinstance(decoder, decoders.BPEDecoder):  # a word's last token carries the space after it
+            return spelling.replace(decoder.suffix, " ").encode()
         if first:
             return decoder.decode([spelling]).encode()
         return decoder.decode(["a", spelling]).removeprefix("a").encode()

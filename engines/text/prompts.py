@@ -85,8 +85,9 @@ class Prompter:
             cut = bisect_left(cuts, True, key=lambda cut: ids_of(with_last_cut(cut)) is not None)
             if cut == len(cuts):
                 raise ContextLengthError(
-                    f"The system prompt leaves no room for a message and a reply of {reserve:,} tokens in this "
-                    f"model's context of {self.context_length:,}. Shorten it, or ask for fewer new tokens."
+                    f"{'The system prompt and a' if system else 'A'} reply of {reserve:,} tokens would leave no room "
+                    f"for a message in this model's context of {self.context_length:,}. "
+                    f"{'Shorten the system prompt, or ask' if system else 'Ask'} for fewer new tokens."
                 )
             kept, dropped = with_last_cut(cut), len(turns) - 1
         return Fit(tuple(kept), tuple(style.encode(self.tokenizer, kept)), dropped, cut)

@@ -17,10 +17,8 @@ class Tokenizer(ABC):
     def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
         self.name = name  # where it came from, for messages
         self.size, self.unknown_id = size, unknown_id
-        self.special = dict(special)
         self._hidden = set(special.values()) - {unknown_id}
-        longest_first = sorted(special, key=len, reverse=True)
-        self.special_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+        self._set_special(special)
         self._bytes: dict[tuple[int, bool], bytes] = {}
 
     @abstractmethod
@@ -43,6 +41,16 @@ class Tokenizer(ABC):
 
     def encode(self, text: str, *, parse_special: bool = True, add_start: bool = True) -> list[int]:
         return self.encode_parts(self.parse(text) if parse_special else [text], add_start=add_start)
+
+    def shrink(self, size: int) -> None:
+        """Give up the special tokens from this id on; their spellings become plain text."""
+        self.size = size
+        self._set_special({text: token for text, token in self.special.items() if token < size})
+
+    def _set_special(self, special: Mapping[str, int]) -> None:
+        self.special = dict(special)
+        longest_first = sorted(special, key=len, reverse=True)
+        self.special_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
     def show(self, tokens: Iterable[str]) -> None:
         """Keep these special tokens in decoded text, as reasoning markers must be."""

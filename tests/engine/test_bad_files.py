@@ -32,6 +32,7 @@ from tests.support.models import (
     save_transformers_model,
     text_of,
 )
+from tests.support.scripted import byte_tokenizer
 
 CHECKPOINTS = {
     "sam-weights": "ckpt.weights.h5",
@@ -219,3 +220,28 @@ def test_overwriting_a_checkpoint_leaves_the_loaded_model_alone(backend, tmp_pat
     with (folder / "QED-Base-v2.pt").open("r+b") as file:
         file.write(bytes((folder / "QED-Base-v2.pt").stat().st_size))
     assert text_of(engine.stream(expected("qed")["prompt"], greedy())) == expected("qed")["greedy_text"]
+
+
+def test_a_tokenizer_that_makes_its_library_panic(tmp_path):
+    folder = copy_fixture("aetheris", tmp_path)
+    edit_json(folder / "tokenizer.json", normalizer={"type": "Precompiled", "precompiled_charsmap": None})
+    assert "tokenizer.json" in refusal(folder, CheckpointError)
+
+
+def test_a_special_token_past_the_head_is_plain_text_unless_it_is_needed(tmp_path):
+    save_transformers_model(tmp_path, "llama", vocab_size=258)
+    tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens(["[PAD]"])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert load(tmp_path).encode("[PAD]") == list(b"[PAD]")
+    edit_json(tmp_path / "tokenizer_config.json", eos_token="[PAD]")
+    assert "too large" in refusal(tmp_path)
+
+
+def test_a_tokenizer_whose_added_tokens_lie_elsewhere(tmp_path):
+    save_transformers_model(tmp_path, "llama", vocab_size=500)
+    (tmp_path / "tokenizer.json").unlink()
+    shutil.copy(GOLDEN / "qed/tok.model", tmp_path / "tokenizer.model")
+    assert load(tmp_path).encode("The")[0] == 1
+    (tmp_path / "added_tokens.json").write_text('{"<|im_end|>": 490}')
+    assert "only part of this model's tokenizer" in refusal(tmp_path)

@@ -59,6 +59,13 @@ def test_a_fault_in_the_code(edits, name, words, check, tmp_path):
     assert words in failures[name]
 
 
+@pytest.mark.parametrize("low", ["-1e9", "-torch.inf"])
+def test_a_masked_logit_neither_hides_a_fault_nor_is_one(low, check, tmp_path):
+    masked = "return self.head(x),", f"return self.head(x).index_fill(2, torch.tensor([2]), {low}),"
+    assert check(copy_run(tmp_path, masked), "--trust-code") == {}
+    assert list(check(copy_run(tmp_path, masked, TWICE, name="faulty"), "--trust-code")) == ["cache"]
+
+
 def test_the_wrong_tokenizer(check, tmp_path):
     table = copy_run(tmp_path) / "chars.json"
     characters = json.loads(table.read_text())

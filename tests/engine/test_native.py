@@ -10,7 +10,7 @@ import torch
 
 from engines.backends.eager.runner import TorchRunner
 from engines.backends.native.runner import NativeRunner
-from engines.layers import Chain, Experts, FeedForward, Matrix, Network, linear, short_convolution
+from engines.layers import AddPositions, Chain, Experts, FeedForward, Matrix, Network, linear, short_convolution
 from engines.runner import Segment
 from tests.support.models import FIXTURES, GOLDEN, feed, run_python, save_transformers_model
 
@@ -55,6 +55,8 @@ def test_tied_router_scores_go_the_way_of_torch_topk(chosen):
 def test_wrong_wiring_is_caught_before_a_kernel_runs():
     with pytest.raises(ValueError, match="width 6 was given rows of width 5"):
         NativeRunner(Network(Matrix(torch.ones(9, 5)), [], [linear(torch.ones(9, 6))]), "float32", 8)
+    with pytest.raises(ValueError, match="4 rows is looked up by position"):
+        NativeRunner(Network(Matrix(torch.ones(9, 5)), [AddPositions(Matrix(torch.ones(4, 5)))], []), "float32", 8)
 
 
 DIGEST = """

@@ -6,6 +6,7 @@ import pickle
 import runpy
 import shutil
 import threading
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pytest
@@ -101,9 +102,10 @@ def test_a_sound_step_is_really_used(tmp_path):
         ("a.ckpt", lambda state: {"state_dict": {f"net.{key}": value for key, value in state.items()}}),
         ("a.bin", lambda state: {"anything": state, "args": argparse.Namespace(lr=1), "best": torch.tensor(1.0)}),
         ("a.pt", lambda state: {"model": state, "ema": state, "settings": Sampling()}),
+        ("a.pth.tar", lambda state: {"model": state, "out": PureWindowsPath("a"), "loss": np.float64(1)}),
         ("a.safetensors", lambda state: {f"_orig_mod.{key}": value for key, value in state.items()}),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_checkpoints_as_training_leaves_them(name, wrap, tmp_path):
     folder = copy_run(tmp_path)
@@ -111,6 +113,7 @@ def test_checkpoints_as_training_leaves_them(name, wrap, tmp_path):
     (folder / "ckpt.pt").unlink()
     (save_file if name.endswith("safetensors") else torch.save)(wrap(module.state_dict()), folder / name)
     (folder / "train.bin").write_bytes(b"tokenised text")
+    (folder / f"._{name}").write_bytes(b"left by macOS")
     np.testing.assert_allclose(
         load(folder, trust_code=True).logits([1, 2]), module(torch.tensor([[1, 2]]))[0], atol=1e-5
     )
@@ -144,6 +147,7 @@ def test_other_tokenizers_are_found(fixture, files, tmp_path):
     engine = load(bigram(tmp_path, 500), trust_code=True)
     assert engine.encode(expected(fixture)["prompt"]) == expected(fixture)["prompt_ids"]
     assert "guess of 256" in engine.info.notes[0]
+    assert "No checkpoint was found" in engine.info.notes[1]
 
 
 def test_the_manifest_settles_what_cannot_be_inferred(tmp_path):
@@ -195,7 +199,9 @@ def test_no_code_runs_without_consent_for_that_very_source(tmp_path, hub):
     catalog = Catalog().with_first([GOLDEN / "qed"], trust_code=True)
     with pytest.raises(UnsupportedError, match="--trust-code"):
         ModelPool(catalog).lease(catalog.add(str(folder)).id).engine()
-    assert not any(entry.trusted for entry in Catalog.read(trust_code=True).with_first(["gpt2"], trust_code=True))
+    catalog = Catalog.read(trust_code=True).with_first(["me/run:ckpt.pt"], trust_code=True)
+    catalog.add("me/run:other.pt")
+    assert [entry.id for entry in catalog if entry.trusted] == ["me/run:ckpt.pt"]
     assert not marker.exists()
     assert text_of(load("me/run", trust_code=True).stream("The", greedy(3)))
     assert marker.exists()
@@ -220,13 +226,18 @@ def test_an_exception_fails_that_request_alone_and_shows_the_host_their_line(tmp
         ("def build(folder):\n  return (", "not valid Python.*line 2"),
         ("import no_such_thing\ndef build(folder): ...", r"no module no_such_thing\) in model\.py, line 1"),
         ("import sys\nsys.exit()\ndef build(folder): ...", r"SystemExit in model\.py, line 2"),
+        (
+            "import torch\nclass M(torch.nn.Module):\n def forward(self, ids): import chars\n"
+            "def build(folder): return M()",
+            "import chars at the top",
+        ),
         ("def build(folder): ...", r"build\(\) returned NoneType"),
         (
             "import torch\ndef build(folder): return torch.nn.Unflatten(1, (1, 1, -1))",
             r"should return logits \[B, T, V\]",
         ),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_broken_model_file_names_its_fault(code, cause, tmp_path):
     with pytest.raises(LoadError, match=cause):
@@ -234,10 +245,11 @@ def test_a_broken_model_file_names_its_fault(code, cause, tmp_path):
 
 
 def test_two_runs_keep_their_own_helper_modules(tmp_path):
-    code, sizes = "from parts import build\n", []
+    code, sizes = "from src import parts\nbuild = parts.build\n", []
     for size in (4, 5):
-        (folder := tmp_path / str(size)).mkdir()
-        bigram(folder, size, model_py=code, parts_py=BIGRAM.format(size=size), chars_json='"abcd"')
+        (tmp_path / f"{size}/src").mkdir(parents=True)
+        folder = bigram(tmp_path / str(size), size, model_py=code, chars_json='"abcd"')
+        (folder / "src/parts.py").write_text(BIGRAM.format(size=size))
         sizes.append(load(folder, trust_code=True).logits([0]).shape[1])
     assert sizes == [4, 5]
 

@@ -14,7 +14,7 @@ def run_with(parent, *names):
     folder = copy_fixture("qed", parent)
     (folder / "QED-Base-v2.pt").unlink()
     for name in names:
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(PT)
     return folder
 
@@ -57,7 +57,29 @@ def test_a_trainers_folders_are_steps_that_share_the_tokenizer_above(tmp_path):
         save_transformers_model(inner := tmp_path / f"run/checkpoint-{step}", "llama", shard_size)
         shutil.move(inner / "tokenizer.json", tmp_path / "run/tokenizer.json")
     assert ids(Catalog().with_first([tmp_path / "run"])) == ["run@50", "run@100"]
-    assert load(tmp_path / "run").encode("a") == [97]
+    shutil.move(inner / "tokenizer_config.json", tmp_path / "run")
+    (tmp_path / "run/terrarium.toml").write_text("context_length = 50")
+    engine = load(tmp_path / "run")
+    assert (engine.encode("a"), engine.info.kind, engine.info.context_length) == ([97], "chat", 50)
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [
+        (["step_1000.pt", "final.pt"], "final.pt"),
+        (["checkpoint_100.pth", "checkpoint_current.pth"], "checkpoint_current.pth"),
+        (["adam_step9.pt", "ema_step9.pt", "model_step5.pt", "model_step9.pt"], "model_step9.pt"),
+        (["ckpt.pt", "data/train_000001.bin", "data.tar"], None),
+    ],
+)
+def test_the_folders_own_id_means_the_last_weights(names, chosen, tmp_path):
+    assert Catalog().resolve(run_with(tmp_path, *names)).checkpoint == chosen
+
+
+def test_the_manifest_can_name_a_file_at_any_depth(tmp_path):
+    folder = run_with(tmp_path, "logs/version_0/checkpoints/a.ckpt")
+    (folder / "terrarium.toml").write_text("checkpoint = 'logs/version_0/checkpoints/a.ckpt'")
+    assert load(folder).info.family == "qed"
 
 
 def test_versions_and_ranks_are_not_steps(tmp_path):

@@ -137,3 +137,16 @@ def test_a_template_that_begins_with_the_start_token_gives_exactly_one():
     assert engine.prompt_ids([{"role": "user", "content": " fox"}]) == spelled("metaspace", "<s>", "▁fox")
     assert engine.encode("fox") == spelled("metaspace", "<s>", "▁fox")
     assert engine.encode("fox", add_start=False) == spelled("metaspace", "▁fox")
+
+
+def test_an_older_llama_file_can_drop_the_space_after_special_tokens():
+    older, newer = (HubTokenizer("test", llama_style(metaspace)) for metaspace in (False, True))
+    assert older.encode("The</s>Hi") != newer.encode("The</s>Hi")
+    older.space_only_at_the_start()
+    assert older.encode("The</s>Hi") == newer.encode("The</s>Hi")
+
+
+def test_end_of_word_marks_become_spaces():
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({"r": 0, "ed</w>": 1, "fox</w>": 2}, []))
+    inner.decoder = decoders.BPEDecoder()
+    assert HubTokenizer("test", inner).decode([0, 1, 2]).split() == ["red", "fox"]

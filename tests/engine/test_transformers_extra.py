@@ -16,6 +16,7 @@ def test_greedy_text_is_transformers_own(model_type, tmp_path):
     engine, ids = load(tmp_path, device="cpu"), list(b"Once upon a time")
     assert (engine.info.backend, engine.info.kind) == ("transformers", "chat")
     assert "own cache, which matched" in engine.info.notes[0]
+    (tmp_path / "model.safetensors").write_bytes(b"")  # as when training saves over it
     padding = list(range(258, 270))  # of the head; we never draw those
     want = model.generate(torch.tensor([ids]), do_sample=False, max_new_tokens=30, suppress_tokens=padding)
     want = want[0, len(ids) :].tolist()
@@ -37,6 +38,13 @@ def test_a_missing_tensor_is_not_left_random(tmp_path):
     del tensors["gpt_neox.final_layer_norm.bias"]
     save_file(tensors, tmp_path / "model.safetensors")
     with pytest.raises(CheckpointError, match=r"final_layer_norm\.bias"):
+        load(tmp_path)
+
+
+def test_a_layer_too_many_is_not_ignored(tmp_path):
+    save_transformers_model(tmp_path, "gpt_neox")
+    edit_json(tmp_path / "config.json", num_hidden_layers=1)
+    with pytest.raises(CheckpointError, match=r"layers\.1\..* is unexpected"):
         load(tmp_path)
 
 

@@ -14,12 +14,17 @@ from engines.backends.native.packing import Packed, groups, panels
 from engines.backends.native.program import Argument, Program, Value
 from engines.backends.native.state import StateLayout
 from engines.backends.quantize import GROUP
+from engines.errors import LoadError
 from engines.layers import Activation, Carry, Constant, History, KeyValues, Layer, Matrix, Rotary
 from engines.runner import MAX_ROWS
 
 # Rough costs of one number, in multiply-adds of a matrix product. They only decide how work is shared out.
 _CHEAP, _COSTLY = 4, 16
 _DEPENDS_ON_POSITION = 1 << 22
+
+
+class WiringError(LoadError, ValueError):
+    """Kernels check no bounds, so a family's mistakes must be caught as it is recorded."""
 
 
 class Recorder:
@@ -31,16 +36,20 @@ class Recorder:
         batch: int,
         rows: int,
         context_length: int,
+        vocab_size: int,
         cache_bytes: int,
         threads: int,
     ) -> None:
         self.program, self.layout = Program(), StateLayout()
         self._packed, self._batch, self._rows = packed, batch, rows
         self._context_length, self._cache_bytes, self._threads = context_length, cache_bytes, threads
+        self._vocab_size = vocab_size
         self._turns: dict[Rotary, Value] = {}
         self._scratch: dict[int, Value] = {}
 
     def lookup(self, table: Matrix, by: str) -> Value:
+        if table.outputs < (needed := self._vocab_size if by == "token" else self._context_length):
+            raise WiringError(f"A table with {table.outputs} rows is looked up by {by}, which needs {needed}.")
         out, packed = self.program.value(table.inputs, self._rows), self._packed[table]
         key, item_bytes = records.TOKEN if by == "token" else records.POSITION, matrices.ITEM_BYTES[packed.precision]
         self.program.emit(
@@ -109,7 +118,9 @@ class Recorder:
     def mix_history(self, x: Value, history: History, taps: Constant, mixing: Constant, gain: Constant) -> Value:
         heads, side, _ = mixing.tensor.shape
         _expect_width(x, history.width)
-        _expect_shapes((taps, (side, x.width)), (gain, (x.width,)), (mixing, (heads, self._context_length, side)))
+        _expect_shapes((taps, (side, x.width)), (gain, (x.width,)), (mixing, (heads, side, side)))
+        if side < self._context_length or x.width % heads:
+            raise WiringError(f"A mixer of {side} positions and {heads} heads does not fit this context and width.")
         offset = self.layout.add_history(4 * records.PAGE * history.width)
         self.program.emit(mixers.remember, self._rows, x.width * _CHEAP, x, self._batch, offset)
         out = self.program.value(x.width, self._rows)
@@ -130,7 +141,7 @@ class Recorder:
     def mix_experts(self, x: Value, scores: Value, experts: Sequence[Layer], chosen: int) -> Value:
         _expect_width(scores, len(experts))
         if not 0 < chosen <= len(experts):
-            raise ValueError(f"Cannot choose {chosen} of {len(experts)} experts.")
+            raise WiringError(f"Cannot choose {chosen} of {len(experts)} experts.")
         counts, choices = np.zeros(len(experts), np.int64), np.zeros(chosen, np.int64)
         rows, weights = np.zeros((len(experts), MAX_ROWS), np.int64), np.zeros((len(experts), MAX_ROWS), np.float32)
         out, on_tie = self.program.value(x.width, x.rows), ctypes.cast(routing.settle_tie, ctypes.c_void_p).value or 0
@@ -187,13 +198,12 @@ def _array(constant: Constant) -> np.ndarray:
     return constant.tensor.numpy()
 
 
-# Kernels check no bounds, so wrong wiring must be caught here.
 def _expect_width(x: Value, width: int) -> None:
     if x.width != width:
-        raise ValueError(f"A layer that needs rows of width {width} was given rows of width {x.width}.")
+        raise WiringError(f"A layer that needs rows of width {width} was given rows of width {x.width}.")
 
 
 def _expect_shapes(*expected: tuple[Constant, tuple[int, ...]]) -> None:
     for constant, shape in expected:
         if constant.tensor.shape != shape:
-            raise ValueError(f"A layer that needs weights {list(shape)} was given {list(constant.tensor.shape)}.")
+            raise WiringError(f"A layer that needs weights {list(shape)} was given {list(constant.tensor.shape)}.")

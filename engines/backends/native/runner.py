@@ -29,7 +29,8 @@ class NativeRunner:
         batch, wanted, counts = (words.buffer_info()[0] for words in (self._batch, self._wanted, self._counts))
 
         packed = pack_all([part for part in parts_of(network) if isinstance(part, Matrix)], precision)
-        recorder = Recorder(packed, batch, counts, context_length, 4 if precision == "float32" else 2, self._team.size)
+        cache_bytes = 4 if precision == "float32" else 2
+        recorder = Recorder(packed, batch, counts, context_length, network.vocab_size, cache_bytes, self._team.size)
         logits = network.logits(recorder, recorder.gather(network.hidden(recorder), wanted, counts + 8))
         self._program, self._layout = recorder.program, recorder.layout
         self._entry = self._program.finish()
