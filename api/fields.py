@@ -44,6 +44,7 @@ def expecting(description: str) -> WrapValidator:
 #: Sliders give 40.0 for 40. It goes after a field's bounds, which would otherwise be lost from /openapi.json.
 WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
 FAIL_FAST = Field(fail_fast=True)  # or a million bad items would make a million errors
+EXAMPLE = Field(examples=["Once upon a time"])
 
 TokenIds = Annotated[list[int], FAIL_FAST]
 TokenCount = Annotated[int, Field(ge=1, le=MAX_TOKENS), WHOLE]
@@ -71,7 +72,7 @@ def _joined_parts(content: Any) -> Any:
 
 class ChatMessage(Body):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[str, BeforeValidator(_joined_parts, json_schema_input_type=str | list[TextPart])]
+    content: Annotated[str, BeforeValidator(_joined_parts, json_schema_input_type=str | list[TextPart]), EXAMPLE]
 
     @model_validator(mode="before")
     @classmethod
@@ -87,4 +88,6 @@ class ChatMessage(Body):
         return {"role": self.role, "content": self.content}
 
 
-Conversation = Annotated[list[ChatMessage], Field(min_length=1), FAIL_FAST]
+Conversation = Annotated[
+    list[ChatMessage], Field(min_length=1, examples=[[{"role": "user", "content": "Hello!"}]]), FAIL_FAST
+]

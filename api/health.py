@@ -23,7 +23,7 @@ class Health:
             # Anyone may ask, so the cause stays in the log.
             detail = "The default model did not load, and will be tried again. The server's log has the cause."
             return JSONResponse({**body, "detail": detail}, 503, {"Retry-After": str(RETRY_SECONDS)})
-        if not loaded:
+        if not loaded and self._attempt is None:
             with self._pool.lease(model_id) as self._attempt:
                 pass
         return JSONResponse(body)
@@ -36,4 +36,5 @@ class Health:
                 attempt.engine()
             except EngineError:
                 self._retry_at = time.monotonic() + RETRY_SECONDS
+                return True
         return time.monotonic() < self._retry_at

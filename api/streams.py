@@ -55,6 +55,7 @@ def event_stream(
         try:
             async for event in events:
                 yield f"data: {json.dumps(event)}\n\n"
+                await asyncio.sleep(0)  # or a backlog would hold up other clients, and hide a disconnect
         except Exception as error:
             yield f"data: {json.dumps(failure(explain(error)))}\n\n"
         if end_marker:

@@ -12,7 +12,18 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import Field
 
 from api.call import Call, ThisCall
-from api.fields import FAIL_FAST, Body, Conversation, RepetitionPenalty, Share, Temperature, TokenCount, TokenIds, TopK
+from api.fields import (
+    EXAMPLE,
+    FAIL_FAST,
+    Body,
+    Conversation,
+    RepetitionPenalty,
+    Share,
+    Temperature,
+    TokenCount,
+    TokenIds,
+    TopK,
+)
 from api.prompts import fit_conversation, fit_raw
 from api.streams import Json, event_stream
 from engines import Delta, Sampling
@@ -47,7 +58,7 @@ class WorkerOptions(Body):
 
 
 class GenerateRequest(WorkerOptions):
-    prompt: str
+    prompt: Annotated[str, EXAMPLE]
 
 
 class WorkerChatRequest(WorkerOptions):

@@ -8,6 +8,7 @@ from pydantic import AliasChoices, ConfigDict, Field, field_validator, model_val
 
 from api.errors import ApiError
 from api.fields import (
+    EXAMPLE,
     FAIL_FAST,
     MAX_TOKENS,
     WHOLE,
@@ -128,6 +129,7 @@ class CompletionRequest(GenerationRequest):
     prompt: Annotated[
         str | TokenIds | Texts | Annotated[list[TokenIds], FAIL_FAST],
         expecting("a string, a list of token ids, or a list of either"),
+        EXAMPLE,
     ]
     max_tokens: Annotated[int, Field(ge=0, le=MAX_TOKENS), WHOLE] | None = None
     max_completion_tokens: TokenCount | None = None

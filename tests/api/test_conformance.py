@@ -85,7 +85,7 @@ def test_schemathesis_finds_no_server_error(tmp_path):
     qed = [entry for entry in golden_entries() if entry.id == "qed"]
     with running_server({}, qed, any_model_name=True) as server:
         server.engine("qed")
-        options = "--checks not_a_server_error --phases coverage,fuzzing --max-examples 40 --seed 5 --no-color"
+        options = "--checks not_a_server_error --phases examples,coverage,fuzzing --max-examples 40 --seed 5 --no-color"
         command = [
             Path(sys.executable).with_name("schemathesis"),
             "run",

@@ -103,8 +103,8 @@ def test_health_starts_the_load_and_tries_again_after_a_failure(monkeypatch):
         assert server.http.get("/health").json() == {"status": "loading", "model_loaded": False}
         assert server.pool.status("only").state == "loading"
         gate.open()
-        wait_until(lambda: server.pool.status("only").state == "unloaded")
-        failed = server.http.get("/health")
+        while (failed := server.http.get("/health")).is_success:
+            assert failed.json()["status"] == "loading"
         assert (failed.status_code, failed.json()["model_loaded"], "secret" in failed.text) == (503, False, False)
         wait_until(lambda: server.http.get("/health").json() == {"status": "healthy", "model_loaded": True})
         assert len(loads) == 2
