@@ -149,7 +149,11 @@ class Scheduler:
     def _retire(self, job: Job) -> None:
         if job.uses_prefixes:
             self.prefixes.keep(job.ids, job.state)
+        self._remove(job)
+
+    def _remove(self, job: Job) -> None:
         self.running.remove(job)
+        vars(job).pop("state", None)  # its reader may keep the job, or leave it to the garbage collector
 
     def _fail(self, jobs: list[Job], error: BaseException) -> None:
         """Their state may be half written, so none of it is kept."""
@@ -162,7 +166,7 @@ class Scheduler:
             log.error("A step failed", exc_info=error)
             failure = GenerationError(f"The model failed ({type(error).__name__}). The server's log has the details.")
         for job in jobs:
-            self.running.remove(job)
+            self._remove(job)
             job.fail(failure)
 
 

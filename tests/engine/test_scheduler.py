@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -95,6 +96,16 @@ def test_the_least_recently_used_prefix_goes_first(engine):
         cached.append(client.deltas[-1].usage.cached_tokens)
     assert cached == [0, 0, 99, 0, 99, 0]
     assert engine.activity().cache_bytes == 200
+
+
+def test_a_finished_job_holds_no_state(engine):
+    """Jobs wait in reference cycles for the garbage collector; with their state, that came to gigabytes."""
+    engine.scheduler.prefixes.budget = 0
+    client = Client(engine, "a", max_tokens=3)
+    step(engine, 1)
+    state = weakref.ref(client.job.state)
+    step(engine)
+    assert state() is None
 
 
 def test_carry_is_never_rewound():

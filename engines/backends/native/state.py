@@ -1,5 +1,6 @@
 """A sequence's state as pages of history and one block of carry. Copies share the pages that are full."""
 
+import mmap
 from array import array
 from dataclasses import dataclass, field
 
@@ -7,6 +8,12 @@ import numpy as np
 
 from engines.backends.native.kernels.records import PAGE
 from engines.backends.native.memory import address, aligned, round_up
+
+
+def _new_page(size: int) -> np.ndarray:
+    """Straight from the system, which gets it back at once; the allocator would keep freed pages for itself."""
+    private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+    return np.frombuffer(mmap.mmap(-1, size, **private), np.uint8)
 
 
 @dataclass
@@ -46,7 +53,7 @@ class NativeState:
 
     def reserve(self, length: int) -> None:
         while self.layout.page_bytes and len(self._pages) * PAGE < length:
-            self._pages.append(aligned(self.layout.page_bytes, np.uint8))
+            self._pages.append(_new_page(self.layout.page_bytes))
             self._page_table.append(address(self._pages[-1]))
 
     def fork(self, length: int) -> "NativeState":
