@@ -20,6 +20,7 @@ from hosting.counted_pool import counters_of
 from hosting.settings import Settings
 
 _ROOTS = {*OPENAI_ROOTS, "health", "stats", "decode", "generate", "chat", "metrics", "openapi.json"}
+_NO_UPLOADS = Response("This server stores no uploads.", 413)
 _ERRORS: dict[int | str, dict] = {"4XX": {"description": "A bad request"}, 503: {"description": "No model"}}
 
 
@@ -34,7 +35,9 @@ def create_api(pool: ModelPool, settings: Settings) -> FastAPI:
     api.add_api_route("/v1/models/{model:path}", models.retrieve_model)
     for router in (models.router, chat.router, completions.router, tokenizer.router):
         api.include_router(router, prefix="/models/{model:path}", dependencies=[Depends(_model_in_path)])
-    api.add_api_route(OPEN_PATH, Health(pool).health)
+    health = Health(pool).health
+    api.add_api_route(OPEN_PATH, health)
+    api.add_api_route(OPEN_PATH, health, methods=["HEAD"], include_in_schema=False)  # as uptime monitors ask
     api.add_api_route("/metrics", metrics.metrics, response_class=Response)
 
     # The gate answers for every other exception.
@@ -56,7 +59,9 @@ def in_front_of_page(api: FastAPI) -> Callable[[FastAPI], AbstractAsyncContextMa
 
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
             ours = scope["type"] == "http" and root_of(scope["path"]) in _ROOTS
-            await (api if ours else page)(scope, receive, send)
+            # No tab uses Gradio's upload route, which would store anyone's files and serve them back.
+            upload = scope.get("path", "").endswith("/gradio_api/upload")
+            await (api if ours else _NO_UPLOADS if upload else page)(scope, receive, send)
 
         gradio_app.middleware_stack = dispatch
         yield

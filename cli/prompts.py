@@ -2,8 +2,10 @@
 
 import codecs
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -42,7 +44,11 @@ def main(arguments: Sequence[str]) -> int:
     print(prompt_set.summary, file=sys.stderr)
 
     runs = [Replies(entry, prompt_set.cases, sampling, given.get("system", "")) for entry in entries]
-    status = complete(Evaluation(pool, runs))
+    with _terminate_as_interrupt():
+        status = complete(Evaluation(pool, runs))
+    if output and output.stat().st_size and not any(run[i].text for run in runs for i in range(len(run.cases))):
+        print(f"terrarium: No model wrote anything, so {output} was left as it was.", file=sys.stderr)
+        return status or 1
     _write(EXPORTS[format](runs), output)
     for run in runs:
         failures = [(case, run[index]) for index, case in enumerate(run.cases) if run[index].ending == "error"]
@@ -51,6 +57,16 @@ def main(arguments: Sequence[str]) -> int:
             summary = f"{len(failures)} of {len(run.cases)} prompts failed, the first on line {case.line}"
             print(f"terrarium: {run.entry.id}: {summary}: {reply.note}", file=sys.stderr)
     return status
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """A job scheduler's SIGTERM then keeps the replies so far, as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _format_for(output: Path | None) -> str:

@@ -1,6 +1,5 @@
 """`votes`: write the stored blind votes as JSON Lines."""
 
-import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -12,11 +11,11 @@ from typing import Any, BinaryIO
 from cli.options import Option, UsageError, one_of, read_options
 from cli.serve import OPTIONS as SERVE_OPTIONS
 from hosting.settings import default_data_dir
+from hosting.user_files import json_line
 from hosting.votes import Vote, VoteStore, VoteStoreError
 
 EXPORT_VERSION = 1
-# JSON allows these unescaped, but many readers end a line at them.
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
 
 OPTIONS = (
     *(option for option in SERVE_OPTIONS if option.flag == "--data-dir"),
@@ -93,8 +92,7 @@ def _write(records: Iterable[dict[str, Any] | None], file: BinaryIO) -> tuple[in
         if record is None:
             skipped += 1
             continue
-        line = json.dumps({**record, "version": EXPORT_VERSION}, ensure_ascii=False)
-        file.write(line.translate(_LINE_BREAKS).encode() + b"\n")
+        file.write(json_line({**record, "version": EXPORT_VERSION}).encode())
         written += 1
     file.flush()
     return written, skipped

@@ -148,5 +148,7 @@ def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: _Ru
         **running.details,
     )
     width = blueprint.network.vocab_size
-    prompter = Prompter(tokenizer, formats, blueprint.context_length, width, blueprint.empty_prompt_id)
+    prompter = Prompter(
+        tokenizer, formats, blueprint.context_length, width, blueprint.empty_prompt_id, blueprint.stop_strings
+    )
     return LocalEngine(info, prompter, stop_ids, running.scheduler)

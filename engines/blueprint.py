@@ -23,6 +23,7 @@ class Blueprint:
     context_length: int
     tokenizer: Tokenizer
     stop_ids: Collection[int | None] = ()  # None is passed over, so a look-up that may fail can stand here
+    stop_strings: tuple[str, ...] = ()  # these end a reply whatever a request's own `stop` is
     template: Template | None = None  # None for a base model
     defaults: Sampling = field(default_factory=Sampling)
     reasoning_markers: tuple[str, str] | None = None
@@ -58,12 +59,12 @@ class Blueprint:
         start = tokenizer.encode("") if self.start_id is None else [self.start_id]
         ends = {"bos_token": start[:1], "eos_token": stop_ids[:1]}
         spellings = {name: tokenizer.decode(ids, keep_special=True) for name, ids in ends.items()}
-        defaults = stated.sampling.over(self.defaults)
         return replace(
             self,
             context_length=context,
             stop_ids=stop_ids,
             template=Template(stated.template, where, spellings) if stated.template else self.template,
-            defaults=replace(defaults, stop=[*(defaults.stop or ()), *texts]) if texts else defaults,
+            stop_strings=(*texts, *self.stop_strings),
+            defaults=stated.sampling.over(self.defaults),
             notes=(*self.notes, *files.notes),
         )

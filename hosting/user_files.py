@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 _PIECE = 16_384
+# JSON allows these unescaped, but many readers end a line at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = (
@@ -59,6 +61,10 @@ def read_json_lines(text: str, name: str) -> list[tuple[int, Any]]:
         if line := line.lstrip("\ufeff").rstrip():  # files joined with `cat` keep a mark each
             values.append((number, read_json(line, name, first_line=number)))
     return values
+
+
+def json_line(record: Any) -> str:
+    return json.dumps(record, ensure_ascii=False).translate(_LINE_BREAKS) + "\n"
 
 
 def read_json(text: str, name: str, *, first_line: int = 1) -> Any:

@@ -22,7 +22,7 @@ def is_control(engine: Engine, token_id: int) -> bool:
 
 
 class ChatLogprobs:
-    """Follows one reply. Control tokens are left out, so the entries' bytes join to the reply's text."""
+    """Follows one reply. Control tokens are left out, so the entries' bytes join to its text and any stop string."""
 
     def __init__(self, engine: Engine, *, starts_text: bool) -> None:
         self._engine, self._first = engine, starts_text

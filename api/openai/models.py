@@ -19,7 +19,7 @@ async def list_models(call: ThisCall) -> Json:
 
 
 async def retrieve_model(model: str, call: ThisCall) -> Json:
-    return _describe(call, call.entry(model))
+    return _describe(call, call.entry(model)) if model else await list_models(call)
 
 
 def _describe(call: Call, entry: CatalogEntry) -> Json:

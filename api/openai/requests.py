@@ -91,6 +91,17 @@ class GenerationRequest(Body):
     stop: Annotated[str | Texts, expecting("a string or a list of strings")] | None = None
     response_format: ResponseFormat | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unset(cls, sent: Any) -> Any:
+        """llama.cpp's clients write -1 for a random seed and for no limit, and some write an empty map as a list."""
+        unset = (("seed", -1), ("max_tokens", -1), ("logit_bias", []))
+        return (
+            {name: value for name, value in sent.items() if (name, value) not in unset}
+            if isinstance(sent, dict)
+            else sent
+        )
+
     def samplings(self, **more: Any) -> list[Sampling]:
         """One for each of the `n` choices. Choice i of a seeded request has the seed plus i."""
         refuse_unsupported(self.model_extra or {}, self.n)
@@ -118,6 +129,11 @@ class ChatRequest(GenerationRequest):
     logprobs: bool = False
     top_logprobs: Alternatives = 0
     chat_format: str | None = Field(None, description="One of the model's `chat_formats`.")
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _zero_is_off(cls, value: Any) -> Any:
+        return False if value == 0 else value
 
     def alternatives(self) -> int | None:
         if self.top_logprobs and not self.logprobs:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -28,6 +28,7 @@ class Prompter:
     context_length: int
     vocab_size: int  # the network's, which padding can make larger than the tokenizer's
     empty_prompt_id: int | None = None
+    stop: tuple[str, ...] = ()
 
     def encode(self, prompt: Prompt, chat_format: str | None, reserve: int) -> EncodedPrompt:
         """Refuses a prompt that leaves fewer than `reserve` positions of the context."""
@@ -48,7 +49,7 @@ class Prompter:
             encoded.ids.append(self.empty_prompt_id)
         if len(encoded.ids) + reserve > self.context_length:
             raise self._overflow(f"{len(encoded.ids):,} tokens")
-        return encoded
+        return replace(encoded, stop=encoded.stop + self.stop)
 
     def checked_ids(self, ids: Iterable[Any]) -> list[int]:
         checked = []

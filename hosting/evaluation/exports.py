@@ -1,12 +1,12 @@
 """The table of a prompt set's replies, as files. Each reads back as the same prompt set."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from hosting.evaluation.prompt_sets import cell_text
 from hosting.evaluation.replies import Replies
 from hosting.evaluation.spreadsheets import write_csv
+from hosting.user_files import json_line
 
 VERSION = 1
 
@@ -43,7 +43,7 @@ def replies_json_lines(runs: Sequence[Replies]) -> str:
             "fields": case.fields,
             "replies": replies,
         }
-        lines.append(json.dumps(record, ensure_ascii=False) + "\n")
+        lines.append(json_line(record))
     return "".join(lines)
 
 

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -55,7 +56,8 @@ class PromptSet:
 
 
 class _Header(NamedTuple):
-    rank: tuple[int, int]
+    rank: int  # of its name for the prompt's column
+    columns: int
     lines_above: int
     delimiter: str
 
@@ -83,11 +85,18 @@ def read_prompt_set(text: str, name: str, format: str | None = None, *, most: in
 
 def detect_format(text: str) -> str:
     text = _unfenced(text)
-    if _JSON_START.match(text):
-        return "jsonl"
-    header = _find_header(text)
-    # A lone word such as "question" is more likely a prompt than a header.
-    return "csv" if header and (header.rank[0] == 0 or (header.lines_above == 0 and header.rank[1] < -1)) else "text"
+    if any(_JSON_START.match(line) for line in text.strip().split("\n", 2)[:2]) or _JSON_START.match(text):
+        return "jsonl"  # under a title too, so that the reader names that line
+    if (header := _find_header(text)) is None:
+        return "text"
+    if header.delimiter == _NO_DELIMITER:  # a lone word such as "question" is more likely a prompt than a header
+        return "csv" if header.rank == 0 else "text"
+    # Further down, a prompt can look like a header by chance. A real one has rows as wide as itself below it.
+    rows = csv.reader(text.split("\n", _HEADER_LINES)[header.lines_above : _HEADER_LINES], delimiter=header.delimiter)
+    with suppress(csv.Error):
+        if not header.lines_above or [len(row) for row in rows if row][1:2] == [header.columns]:
+            return "csv"
+    return "text"
 
 
 def _unfenced(text: str) -> str:
@@ -144,7 +153,7 @@ _READERS = {"text": _read_lines, "csv": _read_table, "jsonl": _read_json}
 
 
 def _find_header(text: str) -> _Header | None:
-    """The line and delimiter that give the best name for the prompt's column, and then the most columns."""
+    """The first line that names the prompt's column among the most others; a title or a row may use the word too."""
     found = []
     for index, line in enumerate(text.split("\n", _HEADER_LINES)[:_HEADER_LINES]):
         for delimiter in _DELIMITERS if len(line) < csv.field_size_limit() else ():
@@ -152,8 +161,8 @@ def _find_header(text: str) -> _Header | None:
             names = [cell.strip().lower() for cell in cells]
             if ranks := [_PROMPT_NAMES.index(name) for name in names if name in _PROMPT_NAMES]:
                 # With one column the delimiter is unknown, and a spreadsheet quotes only its own.
-                found.append(_Header((min(ranks), -len(cells)), index, delimiter if len(cells) > 1 else _NO_DELIMITER))
-    return min(found, default=None)
+                found.append(_Header(min(ranks), len(cells), index, delimiter if len(cells) > 1 else _NO_DELIMITER))
+    return max(found, key=lambda header: header.columns, default=None)
 
 
 def _case(line: int, record: Any, where: str) -> Case:

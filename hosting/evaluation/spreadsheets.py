@@ -8,15 +8,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from hosting.user_files import UserFileError
 
 # What a spreadsheet would run as a formula, in ASCII or full width. Apostrophes count so that the guard can be undone.
-_FORMULA = re.compile(r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])")
+# Where the separator is a semicolon, our quotes count for nothing, and a cell starts after each of those and each line.
+_FORMULA = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])"
+_INNER_FORMULA = r"'*(?:[=@＝＠]|[+\-＋－](?! [^\n(|!]*(?:\n|\Z)))"  # but not a list's item that calls nothing
+_UNGUARDED = re.compile(rf"\A(?={_FORMULA})|(?<=[;\n])(?={_INNER_FORMULA})")
+_GUARD = re.compile(rf"\A'(?={_FORMULA})|(?<=[;\n])'(?={_INNER_FORMULA})")
 
 
 def write_csv(rows: Iterable[Sequence[str]]) -> str:
-    """A cell that looks like a formula gets a leading apostrophe. Quotes stop semicolon locales splitting cells."""
+    """What a spreadsheet could take for a formula gets an apostrophe before it, which `read_csv` takes away."""
     output = io.StringIO()
-    csv.writer(output, quoting=csv.QUOTE_ALL).writerows(
-        ["'" + cell if _FORMULA.match(cell) else cell for cell in row] for row in rows
-    )
+    csv.writer(output, quoting=csv.QUOTE_ALL).writerows([_UNGUARDED.sub("'", cell) for cell in row] for row in rows)
     return output.getvalue()
 
 
@@ -27,7 +29,7 @@ def read_csv(lines: Iterable[str], delimiter: str, name: str, first_line: int = 
     try:
         for row in reader:
             if any(cell.strip() for cell in row):
-                yield line, [cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell for cell in row]
+                yield line, [_GUARD.sub("", cell) for cell in row]
             line = first_line + reader.line_num
     except csv.Error as error:
         if "field limit" in str(error):

@@ -179,3 +179,15 @@ def test_a_model_that_fails(server):
     assert [next(stream).choices[0].delta.content for _ in range(3)] == ["", "a", "b"]
     with pytest.raises(openai.APIError, match="NaN"):
         next(stream)
+
+
+def test_llama_cpp_clients_write_minus_one_for_unset(server):
+    body = {"model": "qed", "messages": HELLO, "seed": -1, "max_tokens": -1, "logit_bias": [], "logprobs": 0}
+    replies = {server.post("/v1/chat/completions", **body)["choices"][0]["message"]["content"] for _ in range(4)}
+    assert len(replies) > 1
+
+
+def test_monitors_and_trailing_slashes_are_served_and_uploads_are_not(server):
+    assert server.http.head("/health").status_code == 200
+    assert server.http.get("/v1/models/").json()["object"] == "list"
+    assert server.http.post("/gradio_api/upload", files={"files": ("a.txt", b"small")}).status_code == 413

@@ -165,7 +165,7 @@ def test_the_manifest_settles_what_cannot_be_inferred(tmp_path):
     engine = load(folder, trust_code=True)
     assert (engine.info.kind, engine.info.context_length, engine.info.defaults.top_k) == ("chat", 20, 2)
     assert engine.prompt_ids([{"role": "user", "content": "a"}]) == [2, 0, 3]
-    assert [ids_of(engine.stream("a", greedy(logit_bias={token: 99}))) for token in (3, 1)] == [[3], [1, 1]]
+    assert [ids_of(engine.stream("a", greedy(logit_bias={token: 99}, stop="x"))) for token in (3, 1)] == [[3], [1, 1]]
 
 
 @pytest.mark.parametrize(

@@ -93,3 +93,12 @@ def test_bad_input_is_refused_before_any_model_loads(command, words, data, cause
     status, output, errors = command(*words, data=data)
     assert (status, output, errors.count("\n")) == (2, "", 1)
     assert cause in errors
+
+
+def test_a_run_that_wrote_nothing_keeps_the_earlier_results(tmp_path):
+    (tmp_path / "prompts.txt").write_text("Hello")
+    (tmp_path / "results.csv").write_text("hours of work")
+    (tmp_path / "no-model").mkdir()
+    paths = [str(tmp_path / name) for name in ("prompts.txt", "no-model", "results.csv")]
+    assert main(["prompts", paths[0], "--model", paths[1], "--output", paths[2]]) == 1
+    assert (tmp_path / "results.csv").read_text() == "hours of work"

@@ -10,6 +10,7 @@ from engines import Sampling, SourceError
 from hosting.evaluation.exports import EXPORTS, replies_csv, replies_json_lines
 from hosting.evaluation.prompt_sets import read_prompt_set
 from hosting.evaluation.replies import AT_ONCE, Replies
+from hosting.evaluation.spreadsheets import read_csv, write_csv
 from hosting.user_files import UserFileError, decode_text
 from tests.evaluation.support import complete, pool_over
 from tests.support.scripted import scripted_engine
@@ -160,3 +161,27 @@ def test_a_conversation_is_answered_at_its_last_message():
     assert (record["version"], record["prompt"], record["fields"]) == (1, "猫\n3", {"reference": "猫\n4"})
     (reply,) = record["replies"]
     assert (reply["model"], reply["text"], reply["ending"], reply["sampling"]["seed"]) == ("a", "4", "stop", 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "prompts"),
+    [
+        ("a\nUse: agile, prompt, tardy\nA cat, a dog\nb", ["a", "Use: agile, prompt, tardy", "A cat, a dog", "b"]),
+        ("id,type,question\n1,prompt,Two?\n2,chat,Hi", ["Two?", "Hi"]),
+        ("Questions;;\nid;question;answer\n1;Hi;x", ["Hi"]),
+    ],
+)
+def test_a_header_is_told_from_rows_and_titles_that_look_like_one(text, prompts):
+    assert prompts_in(text) == prompts
+
+
+def test_a_title_above_pasted_json_lines_is_not_run_as_a_prompt():
+    with pytest.raises(UserFileError, match="line 1"):
+        prompts_in('My set\n{"prompt": "Hi"}')
+
+
+def test_no_formula_appears_where_semicolons_separate_cells():
+    cell = "x;=1+1;y\n=2+2\n- SUM(A1)\n'@z\n- a list\n- of things"
+    written = write_csv([["first", cell]])
+    assert written == "\"first\",\"x;'=1+1;y\n'=2+2\n'- SUM(A1)\n''@z\n- a list\n- of things\"\r\n"
+    assert list(read_csv(written.splitlines(keepends=True), ",", "a.csv")) == [(1, ["first", cell])]

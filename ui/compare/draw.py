@@ -23,6 +23,7 @@ class Draw:
         random.SystemRandom().shuffle(waiting)  # a seeded generator could be predicted from earlier battles
         waiting.sort(key=self._failed_lately)
         leases: dict[str, Lease] = {}
+        crowded: list[str] = []  # refused for lack of memory
         try:
             while len(leases) + len(waiting) >= 2:
                 while len(leases) < 2:
@@ -32,6 +33,10 @@ class Draw:
                 failed = [model for model in ended if not self._loaded(model, leases[model])]
                 for model in failed:
                     leases.pop(model).release()
+                crowded += [model for model in failed if not self._failed_lately(model)]
+                if crowded and len(leases) == 1 and not waiting:  # nothing fits beside it, but two others may
+                    waiting, crowded = crowded, []
+                    leases.popitem()[1].release()
                 if len(ended) == 2 and not failed:
                     # Shuffled again, or a model that replaced a failed one would always be B.
                     yield tuple(random.SystemRandom().sample(list(leases), 2))
