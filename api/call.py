@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 from api.errors import ApiError
 from engines import CatalogEntry, Engine, ModelPool
 from hosting.counters import Counters
+from hosting.fresh_catalog import refresh
 from hosting.settings import Settings
 
 _LOAD_POLL_SECONDS = 0.05
@@ -35,6 +36,10 @@ class Call:
 
     async def engine(self, name: str | None = None) -> Engine:
         """Wait for a model, which then stays loaded until the request ends."""
+        catalog = self.pool.catalog
+        wanted = self.path_model or name or catalog.default.id
+        if wanted not in catalog or catalog[wanted].run:  # training may have added a checkpoint, or removed this one
+            await refresh(catalog)
         lease = self.cleanup.enter_context(self.pool.lease(self.entry(name).id))
         while not lease.ready():  # polled, so that a client that leaves strands no thread
             await asyncio.sleep(_LOAD_POLL_SECONDS)
@@ -43,6 +48,8 @@ class Call:
 
 async def _call(request: Request) -> Call:
     server = request.app.state
+    if "/v1/models" in request.scope["path"]:
+        await refresh(server.pool.catalog)
     return Call(server.pool, server.settings, server.counters, request.state.cleanup, request.path_params.get("model"))
 
 

@@ -25,19 +25,34 @@ PROGRESS_SECONDS = 0.25
 _SHARED = {option.name: option for option in SERVE_OPTIONS}
 MODEL_OPTIONS = (
     replace(_SHARED["model"], help="a catalog id, owner/repo, owner/repo:file, folder or file; repeat it to compare"),
-    *(_SHARED[name] for name in ("catalog", "device", "precision", "backend", "memory_budget", "threads")),
+    *(
+        _SHARED[name]
+        for name in ("catalog", "trust_code", "device", "precision", "backend", "memory_budget", "threads")
+    ),
 )
 
 
 def choose_models(given: Mapping[str, Any]) -> tuple[ModelPool, list[CatalogEntry]]:
-    """The models that `--model` names, or else the catalog's default. None is loaded yet."""
+    """The models that `--model` names, a run being all its steps, or else the default. None is loaded yet."""
     if "threads" in given:
         os.environ["TERRARIUM_THREADS"] = str(given["threads"])
-    sources, known = given.get("model", ()), Catalog.read(given.get("catalog"))
-    catalog = known.with_first(sources)
-    count = len({(entry.id, entry.source) for entry in map(known.resolve, sources)}) or 1
+    sources, trust = given.get("model", ()), given.get("trust_code", False)
+    known = Catalog.read(given.get("catalog"), trust_code=trust)
+    catalog = known.with_first(sources, trust_code=trust)
+    named = {entry.id: entry for source in sources for entry in _named(source, known, catalog)}
+    entries = list(named.values()) or [catalog.default]
     options = LoadOptions(**{name: given[name] for name in ("device", "precision", "backend") if name in given})
-    return ModelPool(catalog, options, memory_budget=given.get("memory_budget")), list(catalog)[:count]
+    return ModelPool(catalog, options, memory_budget=given.get("memory_budget")), entries
+
+
+def _named(source: str, known: Catalog, catalog: Catalog) -> list[CatalogEntry]:
+    """`catalog` is `known` with the sources first, where two folders of one name have been given different ids."""
+    alone = known.resolve(source)
+    if source not in known:
+        alone = next(entry for entry in catalog if entry.source == alone.source)
+    if alone.run and source != alone.id:
+        return [entry for entry in catalog if entry.run == alone.run]
+    return [catalog[alone.id]]
 
 
 @contextmanager

@@ -45,6 +45,7 @@ OPTIONS = (
         repeatable=True,
     ),
     Option("--catalog", "FILE", Path, "a TOML file that adds to the built-in models or replaces them"),
+    Option("--trust-code", None, switch, "let the model.py and pickles of the sources in --model and --catalog run"),
     Option(
         "--host",
         "ADDRESS",
@@ -126,10 +127,13 @@ def _exit(page: gr.Blocks) -> NoReturn:
 
 def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> Settings:
     given = read_options(OPTIONS, arguments, environment, description="Chat with small language models in a browser.")
+    on_space = bool(environment.get("SPACE_ID"))
     return Settings(
         models=given.get("model", ()),
         catalog=given.get("catalog"),
-        host=given.get("host", "0.0.0.0" if environment.get("SPACE_ID") else LOOPBACK).strip("[]"),
+        trust_code=given.get("trust_code", False),
+        on_space=on_space,
+        host=given.get("host", "0.0.0.0" if on_space else LOOPBACK).strip("[]"),
         port=given.get("port"),
         share=given.get("share", False),
         load_options=LoadOptions(**{name: given[name] for name in ("device", "precision", "backend") if name in given}),
@@ -154,6 +158,7 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
 
     from api import add_gradio_endpoints, create_api, in_front_of_page
     from hosting.content_policy import ContentPolicy
+    from hosting.fresh_catalog import RefreshWithPage
     from ui import appearance, build_page
 
     page = build_page(pool, settings)
@@ -172,7 +177,10 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
             max_file_size=settings.limits.upload_bytes,
             max_threads=settings.limits.running_events,  # also caps async handlers, which use no thread
             app_kwargs={
-                "middleware": [Middleware(ContentPolicy, shared=settings.share)],
+                "middleware": [
+                    Middleware(ContentPolicy, shared=settings.share),
+                    Middleware(RefreshWithPage, catalog=pool.catalog),
+                ],
                 "lifespan": in_front_of_page(create_api(pool, settings)),
             },
             **appearance(),

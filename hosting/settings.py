@@ -6,6 +6,7 @@ from pathlib import Path
 from engines import Catalog, LoadOptions, ModelPool
 from hosting.counted_pool import CountedPool
 from hosting.limits import Limits
+from hosting.privacy import is_loopback
 
 LOOPBACK = "127.0.0.1"
 
@@ -18,9 +19,11 @@ def default_data_dir() -> Path:
 class Settings:
     models: tuple[str, ...] = ()  # offered ahead of the catalog; the first is the default
     catalog: Path | None = None
+    trust_code: bool = False  # the code of `models` and of the catalog file's sources may run
     host: str = LOOPBACK
     port: int | None = None  # None: the first free one from Gradio's default
     share: bool = False
+    on_space: bool = False
     load_options: LoadOptions = field(default_factory=LoadOptions)
     memory_budget: int | None = None  # bytes; None: the pool's share of the machine's memory
     threads: int | None = None  # None: follow the CPU quota
@@ -31,7 +34,13 @@ class Settings:
     trim_prompts: bool = False  # the OpenAI routes cut an overlong prompt instead of refusing it
     limits: Limits = field(default_factory=Limits)
 
+    @property
+    def private(self) -> bool:
+        """Whether the server is meant for this machine alone."""
+        return is_loopback(self.host) and not self.share and not self.on_space
+
     def model_pool(self) -> ModelPool:
         """An empty pool over the chosen models. Raises `SourceError` for a bad catalog or model source."""
-        catalog = Catalog.read(self.catalog).with_first(self.models)
+        catalog = Catalog.read(self.catalog, trust_code=self.trust_code)
+        catalog = catalog.with_first(self.models, trust_code=self.trust_code)
         return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget)

@@ -31,6 +31,7 @@ VALUES = {
 EXPECTED = Settings(
     models=("a", "b/c"),
     catalog=Path("mine.toml"),
+    trust_code=True,
     host="::1",
     port=8123,
     share=True,
@@ -71,17 +72,17 @@ sys.exit(cli.main())
 
 
 def test_every_flag_has_a_variable_that_means_the_same():
-    switches = ["--share", "--any-model-name", "--trim-prompts"]
+    switches = ["--share", "--any-model-name", "--trim-prompts", "--trust-code"]
     flags = ["--model", "a", "--model", "b/c", *switches, *(f"--{name}={value}" for name, value in VALUES.items())]
     variables = {f"TERRARIUM_{name.upper().replace('-', '_')}": value for name, value in VALUES.items()}
-    variables |= {"TERRARIUM_ANY_MODEL_NAME": "1", "TERRARIUM_TRIM_PROMPTS": "yes"}
+    variables |= {"TERRARIUM_ANY_MODEL_NAME": "1", "TERRARIUM_TRIM_PROMPTS": "yes", "TERRARIUM_TRUST_CODE": "on"}
     assert read_settings(flags, {}) == EXPECTED
     assert read_settings([], {**variables, "TERRARIUM_MODEL": "a, b/c", "TERRARIUM_SHARE": "True"}) == EXPECTED
 
 
 def test_defaults_and_precedence():
     assert read_settings([], {"TERRARIUM_PORT": "", "TERRARIUM_SHARE": "0"}) == Settings(host="127.0.0.1")
-    assert read_settings([], {"SPACE_ID": "a/b", "PORT": "81"}) == Settings(host="0.0.0.0", port=81)
+    assert read_settings([], {"SPACE_ID": "a/b", "PORT": "81"}) == Settings(host="0.0.0.0", port=81, on_space=True)
     assert read_settings([], {"TERRARIUM_PORT": "82", "PORT": "81"}).port == 82
     overridden = read_settings(["--port", "83", "--model", "a"], {"TERRARIUM_PORT": "bad", "TERRARIUM_MODEL": "b"})
     assert (overridden.port, overridden.models) == (83, ("a",))

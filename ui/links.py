@@ -16,7 +16,7 @@ from engines import Catalog, RequestError, Sampling
 from hosting.limits import LimitError
 from ui.sampling_controls import FORMATS, SLIDERS
 
-TABS = ("chat", "compare", "evaluate", "playground", "status")
+TABS = ("chat", "compare", "evaluate", "playground", "workshop", "status")
 MAX_MODELS = 8
 MAX_QUERY_CHARACTERS = 8_000  # common proxies refuse a request line of over 8 KB
 

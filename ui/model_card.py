@@ -3,6 +3,7 @@
 from html import escape
 
 from engines import CatalogEntry, ModelInfo
+from ui.status import error_html
 
 _BASE_MODEL = "A base model continues your text. It was not trained to follow instructions."
 
@@ -24,6 +25,12 @@ def card_html(entry: CatalogEntry, info: ModelInfo | None, status: str = "") -> 
         parts += [f"<dl>{rows}</dl>", *(f'<p class="note">{escape(note)}</p>' for note in notes)]
     kind = info.kind if info else "unknown"
     return f'<section class="model-card" data-kind="{kind}" aria-label="Model card">{"".join(parts)}{status}</section>'
+
+
+def gone_html(model_id: str) -> str:
+    """The card of a model that has left the catalog since the page listed it."""
+    problem = f"{model_id} is no longer here: its checkpoint was removed. Reload the page to see the models that are."
+    return card_html(CatalogEntry(model_id, model_id, ""), None, error_html(problem))
 
 
 def _parameters(count: int) -> str:

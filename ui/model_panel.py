@@ -11,7 +11,8 @@ from gradio.events import Dependency
 
 from engines import EngineError, ModelPool
 from ui.events import BACKGROUND
-from ui.model_card import card_html
+from ui.model_card import card_html, gone_html
+from ui.model_lists import ONE_MODEL, model_choices
 from ui.sampling_controls import SamplingControls
 from ui.status import error_html, progress_html
 from ui.turns import ModelChoice
@@ -26,12 +27,13 @@ class ModelPanel:
         """`start` is the event listener on which the chosen model is first loaded, such as `page.load`."""
         self._pool = pool
         default = pool.catalog.default
+        self._built = model_choices(pool.catalog), default.id
         self.model = gr.Dropdown(
-            [(entry.name, entry.id) for entry in pool.catalog],
+            self._built[0],
             value=default.id,
             label="Model",
             filterable=False,
-            elem_classes="model-choice",
+            elem_classes=ONE_MODEL,
         )
         self._card = gr.HTML(card_html(default, None), apply_default_css=False, js_on_load=None)
         self.system = gr.Textbox(
@@ -54,9 +56,15 @@ class ModelPanel:
                 )
             )
 
+    @property
+    def outdated(self) -> bool:
+        """Whether the catalog has changed since the page was built."""
+        return self._built != (model_choices(self._pool.catalog), self._pool.catalog.default.id)
+
     def set_to(self, choice: ModelChoice, system: str) -> dict[Component, Any]:
         """Updates for `outputs` that show this choice."""
-        return {self.model: choice.model_id, self.system: system, **self._sampling.set_to(choice)}
+        model = gr.update(choices=model_choices(self._pool.catalog), value=choice.model_id)
+        return {self.model: model, self.system: system, **self._sampling.set_to(choice)}
 
     def choice(self, values: Mapping[Any, Any]) -> ModelChoice:
         """Raises `EngineError` for a setting that makes no sense."""
@@ -76,6 +84,8 @@ class ModelPanel:
         }
 
     async def _refresh(self, values: dict[Any, Any]) -> dict[Component, Any]:
+        if values[self.model] not in self._pool.catalog:
+            return {self._card: gone_html(values[self.model])}
         entry = self._pool.catalog[values[self.model]]
         # Without a loaded model the card is left alone, because it may be saying why the load failed.
         loaded = entry.id in self._pool.loaded()
@@ -83,8 +93,11 @@ class ModelPanel:
         return {self._card: card, **self._sampling.follow_defaults(entry.id, values)}
 
     async def _watch_load(self, model_id: str, watchers: list[object]) -> AsyncGenerator[Any, None]:
-        entry = self._pool.catalog[model_id]
         watchers[:] = [this_call := object()]
+        if model_id not in self._pool.catalog:
+            yield gone_html(model_id)
+            return
+        entry = self._pool.catalog[model_id]
         with self._pool.lease(model_id) as lease:
             while not lease.ready():
                 yield card_html(entry, self._pool.info(model_id), progress_html(lease.progress))

@@ -15,12 +15,14 @@ from ui.events import BACKGROUND
 from ui.links import TABS, read_link
 from ui.playground import PlaygroundTab
 from ui.server_status import StatusTab
+from ui.workshop import WorkshopTab
 
 _BUILDERS = {
     "chat": ChatTab,
     "compare": CompareTab,
     "evaluate": EvaluateTab,
     "playground": PlaygroundTab,
+    "workshop": WorkshopTab,
     "status": StatusTab,
 }
 

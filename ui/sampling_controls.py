@@ -48,7 +48,8 @@ FORMATS = {
 def starting_values(pool: ModelPool, model_id: str) -> dict[str, Any]:
     """What the controls start at: the model's defaults, or the catalog's until it has loaded."""
     info = pool.info(model_id)
-    sampling = (info.defaults if info else pool.catalog[model_id].sampling).over(BASE_DEFAULTS)
+    listed = pool.catalog[model_id].sampling if model_id in pool.catalog else Sampling()  # a checkpoint may have gone
+    sampling = (info.defaults if info else listed).over(BASE_DEFAULTS)
     sliders = {
         name: min(max(getattr(sampling, name), slider.lowest), slider.highest) for name, slider in SLIDERS.items()
     }

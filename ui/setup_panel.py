@@ -34,7 +34,8 @@ class SetupPanel(ModelPanel):
             link = read_link(visitor, pool.catalog)
             if link.asks_of(tab):
                 return {view: {"begun": {"linked": True, "prompt": link.prompt}}, **self._show(link)}
-            return {view: {"begun": {"linked": False}}, **self._restore(remembered)}
+            shown = self._restore(remembered) or (self._show(Link()) if self.outdated else {})
+            return {view: {"begun": {"linked": False}}, **shown}
 
         stored = f"JSON.parse(sessionStorage['terrarium.{tab}.setup'])"
         recall = f"() => {{ try {{ return [{stored}] }} catch {{ return [null] }} }}"

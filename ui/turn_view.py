@@ -72,6 +72,10 @@ def _notices(reply: Reply, progress: Progress | None) -> Iterator[str]:
         yield progress_html(progress) if progress else working_html("Reading the conversation")
     if left_out := _left_out(reply.statistics):
         yield f'<p class="note">{left_out}</p>'
+    context = reply.statistics.context_length
+    if 0 < context < reply.statistics.prompt_tokens + reply.statistics.reply_tokens - 1:  # the last is never read
+        slid = f"This reply ran past the context, so the model saw only the last {context:,} tokens at a time."
+        yield f'<p class="note">{slid}</p>'
     if reply.error:
         yield error_html(reply.error)
     elif reply.ending and not reply.text:

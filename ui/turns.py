@@ -84,11 +84,11 @@ class TurnRunner:
         started = time.perf_counter()
         async with aclosing(deltas):
             async for delta in deltas:
-                self._add(delta, time.perf_counter() - started)
+                self._add(delta, time.perf_counter() - started, slides="sliding_window" in info.capabilities)
         if not self.done:
             raise RuntimeError("the stream ended without a finish reason")
 
-    def _add(self, delta: Delta, elapsed: float) -> None:
+    def _add(self, delta: Delta, elapsed: float, *, slides: bool) -> None:
         reply, statistics = self._reply, self._reply.statistics
         reply.text += delta.text
         statistics.reply_tokens += len(delta.token_ids)
@@ -106,7 +106,7 @@ class TurnRunner:
         if delta.finish_reason == "stop":
             reply.ending = "finished"
         elif delta.finish_reason == "length":
-            at_limit = statistics.reply_tokens == reply.sampling.get("max_tokens")
+            at_limit = slides or statistics.reply_tokens == reply.sampling.get("max_tokens")
             reply.ending = "token_limit" if at_limit else "context_full"
 
 

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Literal
 
-from engines import CatalogEntry, Engine, EngineError, Fit, Sampling
+from engines import CatalogEntry, Engine, EngineError, Fit, Message, Sampling
 from hosting.evaluation.prompt_sets import Case
 from hosting.evaluation.runs import ModelRun
 
@@ -65,20 +65,22 @@ class Replies(ModelRun):
     async def _drain(self, engine: Engine, queue: Iterator[tuple[Case, Reply]]) -> None:
         for case, reply in queue:
             try:
-                await self._write(engine, case, reply)
+                await write_reply(engine, case.messages(self.system), self.sampling, reply)
             except EngineError as error:
                 reply.ending, reply.note = "error", str(error)
 
-    async def _write(self, engine: Engine, case: Case, reply: Reply) -> None:
-        context = engine.info.context_length
-        reserve = max(1, min(self.sampling.max_tokens or context, int(context * REPLY_SHARE)))
-        fit = await asyncio.to_thread(engine.fit, case.messages(self.system), reserve)
-        reply.note = _left_out(fit)
-        async with aclosing(await asyncio.to_thread(engine.astream, fit.messages, self.sampling)) as deltas:
-            async for delta in deltas:
-                reply.text += delta.text
-                reply.tokens = delta.usage.completion_tokens if delta.usage else reply.tokens + len(delta.token_ids)
-                reply.ending = delta.finish_reason
+
+async def write_reply(engine: Engine, messages: Sequence[Message], sampling: Sampling, reply: Reply) -> None:
+    """Fills in `reply` as it is written. Raises `EngineError`."""
+    context = engine.info.context_length
+    reserve = max(1, min(sampling.max_tokens or context, int(context * REPLY_SHARE)))
+    fit = await asyncio.to_thread(engine.fit, messages, reserve)
+    reply.note = _left_out(fit)
+    async with aclosing(await asyncio.to_thread(engine.astream, fit.messages, sampling)) as deltas:
+        async for delta in deltas:
+            reply.text += delta.text
+            reply.tokens = delta.usage.completion_tokens if delta.usage else reply.tokens + len(delta.token_ids)
+            reply.ending = delta.finish_reason
 
 
 def _left_out(fit: Fit) -> str | None:

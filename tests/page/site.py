@@ -95,3 +95,16 @@ def running_app(*arguments, command=("app.py",)):
             yield process, announced[1]
         finally:
             process.kill()
+
+
+@contextmanager
+def serving_sources(*sources, **settings):
+    """As `--model` offers them, with the real loader. Yields the address and the pool."""
+    chosen = Settings(models=tuple(map(str, sources)), **settings)
+    pool = chosen.model_pool()
+    page = launch(chosen, pool)
+    try:
+        yield page.local_url, pool
+    finally:
+        page.close(verbose=False)
+        pool.close()

@@ -34,14 +34,19 @@ class _Ballot(BaseModel):
 class Blind:
     def __init__(self, pool: ModelPool, limits: Limits, votes: VoteStore) -> None:
         self._limits, self._votes = limits, votes
-        self._arena = Arena(pool, Draw(pool), Disguise(pool.catalog), Battles())
+        self._pool, self._draw, self._battles = pool, Draw(pool), Battles()
         self.view = scripted_view("blind", board_script("blind.js"), calls=[self.resume, self.vote])
         stream_replies(self.view, self._start)
+
+    @property
+    def _arena(self) -> Arena:
+        """With a disguise for the names that the catalog has now."""
+        return Arena(self._pool, self._draw, Disguise(self._pool.catalog), self._battles)
 
     async def resume(self, token: object) -> dict[str, Any]:
         """The battle as it stands, for a page that was reloaded. A round that the old page left is given up."""
         try:
-            battle = self._arena.battles.find(str(token))
+            battle = self._battles.find(str(token))
         except BattleOverError as error:
             return {"refusal": str(error), "over": True}
         battle.writer = None
@@ -51,7 +56,7 @@ class Blind:
         """Names are given only once the vote is on disk. Voting again changes nothing, and gives the same answer."""
         try:
             ballot = read_request(_Ballot, data)
-            battle = self._arena.battles.find(ballot.battle)
+            battle = self._battles.find(ballot.battle)
             async with battle.voting:
                 if battle.outcome is None:
                     battle.writer = None  # the vote is on the turns that are complete
@@ -65,7 +70,7 @@ class Blind:
 
     def _start(self, data: object) -> Round:
         request = read_request(_Request, data)
-        battle = self._arena.battles.find(request.battle) if request.battle else Battle()
+        battle = self._battles.find(request.battle) if request.battle else Battle()
         if battle.outcome or battle.voting.locked():
             raise BattleOverError("This battle has had its vote. Your next message starts a new one.")
         if request.index not in (battle.messages, battle.messages - 1):
@@ -77,11 +82,10 @@ class Blind:
         return Round(self._arena, battle, request.index, request.message)
 
     def _show(self, battle: Battle) -> dict[str, Any]:
-        sides = {}
+        sides, hide = {}, self._arena.disguise.turn
         for side, conversation in zip(SIDES, battle.conversations, strict=True):
             turns = conversation.turns
             if battle.outcome is None:
-                hide = self._arena.disguise.turn
                 turns = [hide(side, turn.message, turn.reply.text, turn.reply.ending) for turn in turns]
             sides[side] = [TurnView(turn).render() for turn in turns]
         return {"outcome": battle.outcome, "sides": sides}

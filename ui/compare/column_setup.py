@@ -68,7 +68,8 @@ def linked_columns(link: Link, column_queries: Sequence[str], catalog: Catalog) 
 
 def fill_columns(models: Sequence[str], catalog: Catalog) -> list[str]:
     """`models`, and then enough of the catalog's others to make a comparison."""
-    spare = [entry.id for entry in catalog if entry.id not in models] + [catalog.default.id]
+    offered = dict.fromkeys([catalog.default.id, *(entry.id for entry in catalog)])  # a run's default is its last step
+    spare = [model for model in offered if model not in models] + [catalog.default.id]
     return [*models, *spare][: max(MIN_COLUMNS, len(models))]
 
 

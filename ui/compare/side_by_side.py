@@ -12,6 +12,7 @@ from ui.compare.column_setup import MAX_COLUMNS, MIN_COLUMNS, ColumnSetup, fill_
 from ui.compare.view import Update, board_script, check_turn, read_request, scripted_view, stream_replies
 from ui.conversation import Conversation, Text
 from ui.model_card import card_html
+from ui.model_lists import model_list
 from ui.sampling_controls import FORMATS, SLIDERS, starting_values
 from ui.turn_view import TurnView
 from ui.turns import ModelChoice, TurnRunner, follow
@@ -58,7 +59,7 @@ class SideBySide:
         self.view = scripted_view(
             "side-by-side",
             board_script("column_settings.js", "column.js", "side_by_side.js"),
-            calls=[self.describe, self.link],
+            calls=[self.describe, self.link, model_list(pool.catalog)],
             given={
                 "models": [(entry.id, entry.name) for entry in pool.catalog],
                 "first": fill_columns((), pool.catalog),

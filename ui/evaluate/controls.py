@@ -1,7 +1,7 @@
 """The choice of models, and the settings of both desks. An empty setting leaves each model its own default."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gradio as gr
@@ -12,6 +12,7 @@ from hosting.evaluation.replies import SETTINGS
 from hosting.limits import LimitError, Limits
 from ui.copy_link import copy_link_button
 from ui.links import Link, parse_link
+from ui.model_lists import SEVERAL_MODELS, model_choices
 from ui.sampling_controls import SLIDERS
 
 MAX_MODELS = 6  # as many as there are colours that can be told apart
@@ -26,9 +27,9 @@ class Controls:
 
     def __init__(self, catalog: Catalog, limits: Limits) -> None:
         self._catalog, self._limits = catalog, limits
-        choices = [(entry.name, entry.id) for entry in catalog]
+        self._built = model_choices(catalog), _first_models(catalog)
         self._models = gr.CheckboxGroup(
-            choices, value=[model_id for _, model_id in choices[:2]], label="Models", elem_classes="model-list"
+            self._built[0], value=self._built[1], label="Models", elem_classes=SEVERAL_MODELS
         )
         with gr.Column(elem_classes="for-score") as for_score:
             self._window = gr.Textbox(
@@ -55,7 +56,8 @@ class Controls:
             copy_link_button(self._prompts_link, self.inputs, prompt_selector=".desk.for-prompts textarea")
 
     def models(self, values: Values) -> list[CatalogEntry]:
-        chosen = [entry for entry in self._catalog if entry.id in (values[self._models] or ())]
+        ids = {self._catalog[model_id].id for model_id in values[self._models] or ()}  # one may have gone since
+        chosen = [entry for entry in self._catalog if entry.id in ids]
         if not chosen:
             raise RequestError("Choose at least one model.")
         if len(chosen) > MAX_MODELS:
@@ -73,19 +75,16 @@ class Controls:
         return system
 
     def sampling(self, values: Values) -> Sampling:
-        """Read as a link's are, so that whatever runs here can also be shared."""
-        link = parse_link(
-            (name, text) for name, field in self._numbers.items() if (text := (values[field] or "").strip())
-        )
-        if link.problems:
-            raise RequestError(" ".join(link.problems))
-        return link.sampling
+        return read_sampling({name: values[field] for name, field in self._numbers.items()})
+
+    def listing(self, chosen: Sequence[str] = ()) -> dict[Block, Any]:
+        """The update that lists today's models with these or the first ones ticked, if the page differs."""
+        wanted = model_choices(self._catalog), list(dict.fromkeys(chosen)) or _first_models(self._catalog)
+        return {} if wanted == self._built else {self._models: gr.update(choices=wanted[0], value=wanted[1])}
 
     def showing(self, link: Link) -> dict[Block, Any]:
         """The updates that apply a link. If it gives any sampling setting, the others are the models' own."""
-        updates: dict[Block, Any] = {self._system: link.system}
-        if link.models:
-            updates[self._models] = list(dict.fromkeys(link.models))
+        updates: dict[Block, Any] = {self._system: link.system, **self.listing(link.models)}
         if link.sampling != Sampling():
             updates |= {field: _setting(link.sampling, name) for name, field in self._numbers.items()}
         return updates
@@ -99,6 +98,18 @@ class Controls:
 
     def _model_ids(self, values: Values) -> tuple[str, ...]:
         return tuple(entry.id for entry in self.models(values))
+
+
+def read_sampling(texts: Mapping[str, str | None]) -> Sampling:
+    """Settings by name, as typed. They are read as a link's are, so that whatever runs here can also be shared."""
+    link = parse_link((name, text) for name, text in texts.items() if text and text.strip())
+    if link.problems:
+        raise RequestError(" ".join(link.problems))
+    return link.sampling
+
+
+def _first_models(catalog: Catalog) -> list[str]:
+    return list(dict.fromkeys([catalog.default.id, *(entry.id for entry in catalog)]))[:2]
 
 
 def _number_field(name: str) -> gr.Textbox:

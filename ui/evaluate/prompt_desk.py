@@ -9,7 +9,7 @@ from hosting.evaluation.prompt_sets import FORMATS, Case, PromptSet, cell_text, 
 from hosting.evaluation.replies import Replies, Reply
 from hosting.limits import LimitError
 from ui.evaluate.controls import Values
-from ui.evaluate.desk import Desk, Submission
+from ui.evaluate.desk import ControlledDesk, Submission
 
 MAX_PROMPTS = 200
 _CELLS_PER_SECOND = 600
@@ -18,7 +18,7 @@ _SHOWN_CHARACTERS = 200
 _ENDINGS = {"stop": "Finished", "length": "Reached the limit", "cancelled": "Stopped", "error": "Failed"}
 
 
-class PromptDesk(Desk[Replies]):
+class PromptDesk(ControlledDesk[Replies]):
     mode = "prompts"
 
     def _open(self, text: str, name: str) -> dict[str, str]:

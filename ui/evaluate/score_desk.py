@@ -6,27 +6,18 @@ from typing import Any
 
 from hosting.evaluation.scoring import Score, Text
 from hosting.evaluation.surprise import shared_spans
-from hosting.limits import LimitError
-from hosting.user_files import UserFileError
 from ui.evaluate.controls import Values
-from ui.evaluate.desk import Desk, Submission
+from ui.evaluate.desk import ControlledDesk, Submission, check_length
 from ui.status import error_html
 
-MAX_CHARACTERS = 200_000
 _COLUMNS = ("Bits per byte", "Perplexity", "Tokens", "Window")
 
 
-class ScoreDesk(Desk[Score]):
+class ScoreDesk(ControlledDesk[Score]):
     mode = "score"
 
-    def _open(self, text: str, name: str) -> dict[str, str]:
-        _check_length(text, name)
-        if not text.strip():
-            raise UserFileError(f"{name} is empty.")
-        return {"remark": f"{name}: {len(text.encode()):,} bytes"}
-
     def _prepare(self, submission: Submission, values: Values) -> tuple[Iterable[Score], str]:
-        _check_length(submission.text, "This text")
+        check_length(submission.text, "This text")
         text, window = Text.measure(lambda: [submission.text]), self._controls.window(values)
         return [Score(entry, text, window) for entry in self._controls.models(values)], f"{text.size:,} bytes"
 
@@ -41,14 +32,6 @@ class ScoreDesk(Desk[Score]):
             "spans": [[span.text, *(round(bits, 2) for bits in span.bits)] for span in spans],
             "whole": sum(len(span.text) for span in spans) == len(submission.text),
         }
-
-
-def _check_length(text: str, name: str) -> None:
-    if len(text) > MAX_CHARACTERS:
-        raise LimitError(
-            f"{name} has {len(text):,} characters, and the page's limit is {MAX_CHARACTERS:,}. "
-            "Shorten it, or use `terrarium score`, which takes any length."
-        )
 
 
 def _chart(scores: Sequence[Score]) -> str:

@@ -6,8 +6,9 @@ import gradio as gr
 
 from engines import ModelPool, Sampling
 from hosting.settings import Settings
+from ui.assets import read_assets
 from ui.evaluate.controls import Controls
-from ui.evaluate.desk import read_static
+from ui.evaluate.desk import SHARED_STYLE, STATIC, mode_switch
 from ui.evaluate.prompt_desk import PromptDesk
 from ui.evaluate.score_desk import ScoreDesk
 from ui.events import BACKGROUND
@@ -23,9 +24,8 @@ class EvaluateTab:
             with gr.Column(elem_classes="model-panel"):
                 self._controls = controls = Controls(pool.catalog, settings.limits)
             with gr.Column(elem_classes="desks"):
-                gr.HTML(
-                    f"<style>{read_static('evaluate.css')}</style>{_switch()}", apply_default_css=False, js_on_load=None
-                )
+                style, switch = read_assets(SHARED_STYLE, STATIC / "evaluate.css"), mode_switch("evaluate", _MODES)
+                gr.HTML(f"<style>{style}</style>{switch}", apply_default_css=False, js_on_load=None)
                 self._score = ScoreDesk(pool, settings.limits, controls)
                 self._prompts = PromptDesk(pool, settings.limits, controls)
         outputs = [*controls.inputs, self._score.component, self._prompts.component]
@@ -34,15 +34,7 @@ class EvaluateTab:
     async def _follow_link(self, request: gr.Request) -> Any:
         link = read_link(request, self._pool.catalog)
         if not link.asks_of("evaluate"):
-            return gr.skip()
+            return self._controls.listing() or gr.skip()
         # Only a prompt set has any use for sampling settings or a system prompt.
         desk = self._prompts if link.sampling != Sampling() or link.system else self._score
         return {**self._controls.showing(link), desk.component: {"linked": link.prompt}}
-
-
-def _switch() -> str:
-    choices = "".join(
-        f'<label><input type="radio" name="evaluate-mode" value="{mode}"{" checked" * (index == 0)}>{label}</label>'
-        for index, (mode, label) in enumerate(_MODES.items())
-    )
-    return f'<div class="modes" role="radiogroup" aria-label="What to do">{choices}</div>'

@@ -22,7 +22,11 @@ function showSnippet(client = clients.querySelector("[aria-pressed=true]").textC
   code.textContent = clientSnippets(address, models.value, props.needs_key)[client];
 }
 
-models.append(...props.model_ids.map((id) => new Option(id, id)));
+chooseOption(models, props.default_model);
+onModels((offer) => {
+  setOptions(models, offer.models.map(([id]) => [id, id]), offer.default);
+  showSnippet();
+});
 models.addEventListener("change", () => showSnippet());
 for (const client of Object.keys(clientSnippets("", "", false))) {
   clients.appendChild(textElement("button", "", client)).addEventListener("click", () => showSnippet(client));

@@ -8,6 +8,7 @@ from engines import ModelPool
 from hosting.counted_pool import counters_of
 from hosting.settings import Settings
 from ui.assets import read_assets
+from ui.model_lists import model_list
 from ui.server_status.report import report_html
 
 
@@ -25,8 +26,8 @@ class StatusTab:
         gr.HTML(
             html_template=f'<style>{_own("status.css")}</style><div class="server-status"></div>',
             js_on_load="\n".join((read_assets("dom.js"), _own("snippets.js"), _own("status.js"))),
-            server_functions=[report],
+            server_functions=[report, model_list(pool.catalog)],
             apply_default_css=False,
-            model_ids=[entry.id for entry in pool.catalog],
+            default_model=pool.catalog.default.id,
             needs_key=settings.api_key is not None,
         )

@@ -66,6 +66,26 @@ function counted(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+/** Call `use({ models, runs, default })` soon, and whenever a model is added. See model_lists.py. */
+function onModels(use) {
+  const ask = () => server.models().then((offer) => offer?.models && use(offer), console.warn);
+  addEventListener("models-changed", ask);
+  ask();
+}
+
+/** Choose a value even if the list lacks it so far, since today's list may not have arrived. */
+function chooseOption(select, value) {
+  if (value && ![...select.options].some((option) => option.value === value)) select.append(new Option(value, value));
+  select.value = value;
+}
+
+/** Offer these [value, label] pairs. The choice stays if it is among them. */
+function setOptions(select, pairs, fallback) {
+  const chosen = select.value;
+  select.replaceChildren(...pairs.map(([value, label]) => new Option(label, value)));
+  select.value = pairs.some(([value]) => value === chosen) ? chosen : fallback;
+}
+
 function fitHeight(textarea) {
   textarea.style.height = "auto";
   textarea.style.height = `${textarea.scrollHeight}px`;

@@ -16,7 +16,7 @@ class Column {
     </section>`);
     this.select = this.#part("header select");
     this.select.append(...offer.models.map(([id, name]) => new Option(name, id)));
-    this.select.value = model;
+    chooseOption(this.select, model);
     this.select.addEventListener("change", () => own.choose());
     onAction(this.#part("header"), own);
     this.settings = settings;

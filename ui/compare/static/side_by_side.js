@@ -81,8 +81,9 @@ function clear() {
 }
 
 function newColumn(setup) {
-  const offered = offer.models.some(([id]) => id === setup.model); // the host may have restarted with others
-  return new Column(offered ? setup : { model: offer.first[0], settings: {} }, offer, COLUMN_ACTIONS);
+  // A checkpoint may have gone, or the host may have restarted with other models.
+  const offered = !offer.current || offer.models.some(([id]) => id === setup.model);
+  return new Column(offered ? setup : { model: offer.default, settings: {} }, offer, COLUMN_ACTIONS);
 }
 
 function addColumn() {
@@ -159,6 +160,15 @@ composer.restore(saved?.draft);
 setColumns((saved?.columns ?? offer.first.map((model) => ({ model, settings: {} }))).map(newColumn));
 saved?.columns.forEach(({ transcript }, index) => columns[index].transcript.restore(transcript));
 showProgress();
+
+onModels((current) => {
+  Object.assign(offer, current, { current: true });
+  for (const column of columns) {
+    const { model } = column;
+    setOptions(column.select, offer.models, offer.default);
+    if (column.model !== model) COLUMN_ACTIONS.choose(column);
+  }
+});
 
 onLink((link) => {
   linked.checked = false;

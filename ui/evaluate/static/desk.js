@@ -1,4 +1,4 @@
-// What both desks do in the browser. Gradio runs this with `element`, `props`, `trigger` and `watch` in scope.
+// What every desk does in the browser. Gradio runs this with `element`, `props`, `trigger` and `watch` in scope.
 
 const LOST = "The request did not complete. Try again.";
 const STORED_VERSION = 1;
@@ -18,7 +18,8 @@ class Desk {
     this.results = null;
     this.find(".tools").insertAdjacentHTML(
       "afterbegin",
-      iconButton("upload", "Upload", { showLabel: true }) + iconButton("example", "Example", { showLabel: true }),
+      iconButton("upload", "Upload", { showLabel: true }) +
+        (example ? iconButton("example", "Example", { showLabel: true }) : ""),
     );
     this.find(".tools").insertAdjacentHTML(
       "beforeend",
@@ -27,7 +28,8 @@ class Desk {
     );
     this.find(".outcome").innerHTML =
       '<p class="problem" role="alert"></p><p class="remark"></p><div class="progress"></div>';
-    [this.field, this.format] = [this.find("textarea"), this.find("select")];
+    [this.field, this.format] = [this.find("textarea"), this.find(".tools select")];
+    this.fields = [...this.root.querySelectorAll("[name]")];
     this.listen();
     this.keepThroughReload(`terrarium.evaluate.${mode}`);
     watch("value", () => this.receive(props.value));
@@ -73,6 +75,7 @@ class Desk {
     recall(key, (saved) => {
       if (saved.version !== STORED_VERSION) return;
       this.fill(saved);
+      this.setFields(saved.fields);
       if (saved.chosen) this.choose();
       if (saved.interrupted) this.finish("The page was reloaded, which ended this run.");
     });
@@ -84,11 +87,19 @@ class Desk {
   }
 
   get content() {
-    return { text: this.field.value, format: this.format?.value ?? "" };
+    const fields = Object.fromEntries(this.fields.map(({ name, value }) => [name, value]));
+    return { text: this.field.value, format: this.format?.value ?? "", fields };
+  }
+
+  setFields(values = {}) {
+    for (const field of this.fields.filter(({ name }) => name in values)) {
+      if (field.options) chooseOption(field, values[field.name]);
+      else field.value = values[field.name];
+    }
   }
 
   get choice() {
-    return document.querySelector(`#evaluate-tab .modes [value="${this.mode}"]`);
+    return document.querySelector(`.desks .modes [value="${this.mode}"]`);
   }
 
   /** The switch is another component, which may be built a moment after this one. */
@@ -134,6 +145,7 @@ class Desk {
     const request = this.request;
     if (typeof value?.linked === "string") {
       if (value.linked) this.fill({ text: value.linked });
+      this.setFields(value.fields);
       return this.choose();
     }
     if (!request || value?.id !== request.id) return;

@@ -1,0 +1,37 @@
+"""The checkup of a model in the pool."""
+
+import asyncio
+from concurrent.futures import Executor
+from contextlib import closing
+
+from engines import CatalogEntry, Engine, Finding, ModelPool, check_engine
+from hosting.evaluation.runs import ModelRun
+
+
+class Checkup(ModelRun):
+    """The checks block, so they run on `examiner`. A stop takes effect when the check in progress has ended."""
+
+    def __init__(self, entry: CatalogEntry, text: str | None, pool: ModelPool, examiner: Executor) -> None:
+        super().__init__(entry)
+        self.findings: list[Finding] = []
+        self.begun = False  # whether its turn has come
+        self._text, self._pool, self._examiner = text, pool, examiner
+
+    @property
+    def share_done(self) -> float:
+        return float(self.state == "finished")  # the number of checks is not known ahead
+
+    async def _work(self, engine: Engine) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._examiner, self._examine)
+
+    def _examine(self) -> None:
+        self.begun = True
+        # A lease of its own, since a stop releases the run's while this thread is still inside the model.
+        with (
+            self._pool.lease(self.entry.id) as lease,
+            closing(check_engine(lease.engine(), self.entry, self._text)) as findings,
+        ):
+            for finding in findings:
+                if self.state != "running":
+                    break
+                self.findings.append(finding)
