@@ -157,7 +157,7 @@ def test_the_plot_and_its_samples(run, servers, new_visitor, tmp_path, capsys):
     scores = json.loads(capsys.readouterr().out)["scores"]
     assert [score["model"] for score in scores] == [f"my-run@{step}" for step in (30, 60, 90, 120)]
     with closing(load(run / "step_60.pt", trust_code=True)) as engine:
-        sample = text_of(engine.stream("The ", Sampling(seed=7, max_tokens=20)))
+        sample = text_of(engine.stream("The", Sampling(seed=7, max_tokens=20)))
 
     url, _ = servers.enter_context(serving_sources(run, trust_code=True))
     visitor = new_visitor(viewport={"width": 360, "height": 740})
@@ -172,7 +172,7 @@ def test_the_plot_and_its_samples(run, servers, new_visitor, tmp_path, capsys):
     visitor.button("Plot").click()
     expect(desk.locator(".steps b")).to_have_text([f"{score['bits_per_byte']:.3f}" for score in scores])
     expect(visitor.button("Plot")).to_be_visible()
-    assert desk.locator(".sample").nth(1).text_content() == f"The {sample}"
+    assert desk.locator(".sample").nth(1).text_content() == f"The{sample}"
     dots = [dot.bounding_box() for dot in desk.locator(".axes i").all()]
     assert sorted(dots, key=lambda dot: dot["x"]) == dots
     lowest_first = sorted(range(4), key=lambda index: -dots[index]["y"])

@@ -51,7 +51,7 @@ def _verdict(checkup: Checkup, findings: Sequence[Finding]) -> str:
         verdict = f"failed: {', '.join(failed)}"
     else:
         verdict = "is sound" if checkup.state == "finished" else "was not checked to the end"
-    counts = Counter(finding.status for finding in findings)
+    counts = Counter[str](finding.status for finding in findings)
     tally = " · ".join(f"{label} {counts[status]}" for status, label in _LABELS.items() if counts[status])
     return f'<div class="heading"><h3>{escape(f"{checkup.entry.name} {verdict}")}</h3><p class="hint">{tally}</p></div>'
 
