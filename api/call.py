@@ -1,6 +1,5 @@
 """What a route works with: the server's models and settings, for the length of one request."""
 
-import asyncio
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Annotated
@@ -11,9 +10,8 @@ from api.errors import ApiError
 from engines import CatalogEntry, Engine, ModelPool
 from hosting.counters import Counters
 from hosting.fresh_catalog import refresh
+from hosting.generation import loaded
 from hosting.settings import Settings
-
-_LOAD_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -41,9 +39,7 @@ class Call:
         if wanted not in catalog or catalog[wanted].run:  # training may have added a checkpoint, or removed this one
             await refresh(catalog)
         lease = self.cleanup.enter_context(self.pool.lease(self.entry(name).id))
-        while not lease.ready():  # polled, so that a client that leaves strands no thread
-            await asyncio.sleep(_LOAD_POLL_SECONDS)
-        return lease.engine()
+        return await loaded(lease)
 
 
 async def _call(request: Request) -> Call:

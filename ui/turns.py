@@ -8,14 +8,13 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
 
 from engines import Delta, Engine, EngineError, ModelPool, Progress, Sampling
+from hosting.generation import loaded, reply_reserve
 from ui.conversation import Conversation, Reply, Turn
 
 log = logging.getLogger(__name__)
 
 UPDATE_SECONDS = 0.1  # browsers fall behind at twice this rate
 HEARTBEAT_SECONDS = 1.0  # Gradio only notices a closed tab when a handler yields
-LOAD_POLL_SECONDS = 0.05
-REPLY_SHARE = 0.25  # of the context: the most that is freed for a reply by leaving out old turns
 
 
 @dataclass(frozen=True)
@@ -53,11 +52,9 @@ class TurnRunner:
     async def _run(self, pool: ModelPool, choice: ModelChoice, conversation: Conversation) -> None:
         try:
             with pool.lease(choice.model_id) as lease:
-                while not lease.ready():
-                    self.progress = lease.progress
-                    await asyncio.sleep(LOAD_POLL_SECONDS)
+                engine = await loaded(lease, self._show_load)
                 self.progress = None
-                await self._generate(lease.engine(), choice, conversation)
+                await self._generate(engine, choice, conversation)
         except EngineError as error:
             self._reply.ending, self._reply.error = "failed", str(error)
         except Exception as error:
@@ -66,6 +63,9 @@ class TurnRunner:
             self._reply.error = f"The reply failed ({type(error).__name__}). Try again; the server's log has details."
         self.stirred.set()
 
+    def _show_load(self, progress: Progress) -> None:
+        self.progress = progress
+
     async def _generate(self, engine: Engine, choice: ModelChoice, conversation: Conversation) -> None:
         info, reply, statistics = engine.info, self._reply, self._reply.statistics
         sampling = choice.sampling.over(info.defaults)
@@ -73,7 +73,7 @@ class TurnRunner:
         reply.chat_format = choice.chat_format or info.chat_formats[0]
         reply.sampling = {name: value for name, value in asdict(sampling).items() if value is not None}
 
-        reserve = max(1, min(sampling.max_tokens or info.context_length, int(info.context_length * REPLY_SHARE)))
+        reserve = reply_reserve(info.context_length, sampling.max_tokens)
         messages = conversation.prompt_for(self.turn.message)
         fit = await asyncio.to_thread(engine.fit, messages, reserve, chat_format=reply.chat_format)
         statistics.prompt_tokens, statistics.context_length = len(fit.prompt_ids), info.context_length

@@ -14,7 +14,8 @@ _DETAILS = ("family", "architecture", "parameters", "context_length", "vocab_siz
 @router.get("/v1/models")
 async def list_models(call: ThisCall) -> Json:
     """The default model comes first."""
-    entries = [call.entry()] if call.path_model else call.pool.catalog
+    first = call.entry()  # of a training run, the last step
+    entries = [first] if call.path_model else [first, *(entry for entry in call.pool.catalog if entry.id != first.id)]
     return {"object": "list", "data": [_describe(call, entry) for entry in entries]}
 
 

@@ -9,9 +9,9 @@ from typing import Literal
 from engines import CatalogEntry, Engine, EngineError, Fit, Message, Sampling
 from hosting.evaluation.prompt_sets import Case
 from hosting.evaluation.runs import ModelRun
+from hosting.generation import reply_reserve
 
 AT_ONCE = 4  # enough to batch, while most of the engine's places stay free for other visitors
-REPLY_SHARE = 0.25  # of the context: the most that is freed for a reply by cutting the prompt
 #: The fields of `Sampling` that the page and the command offer.
 SETTINGS = (
     "temperature",
@@ -72,8 +72,7 @@ class Replies(ModelRun):
 
 async def write_reply(engine: Engine, messages: Sequence[Message], sampling: Sampling, reply: Reply) -> None:
     """Fills in `reply` as it is written. Raises `EngineError`."""
-    context = engine.info.context_length
-    reserve = max(1, min(sampling.max_tokens or context, int(context * REPLY_SHARE)))
+    reserve = reply_reserve(engine.info.context_length, sampling.max_tokens)
     fit = await asyncio.to_thread(engine.fit, messages, reserve)
     reply.note = _left_out(fit)
     async with aclosing(await asyncio.to_thread(engine.astream, fit.messages, sampling)) as deltas:

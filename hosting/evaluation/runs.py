@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Generic, Literal, TypeVar
 
 from engines import CatalogEntry, Engine, EngineError, ModelInfo, ModelPool, Progress
+from hosting.generation import loaded
 
 log = logging.getLogger(__name__)
-LOAD_POLL_SECONDS = 0.05
 
 State = Literal["waiting", "loading", "running", "finished", "stopped", "failed"]
 
@@ -32,14 +32,14 @@ class ModelRun(ABC):
     @abstractmethod
     async def _work(self, engine: Engine) -> None: ...
 
+    def _show_load(self, progress: Progress) -> None:
+        self.state, self.loading = "loading", progress
+
     async def run(self, pool: ModelPool) -> None:
         """A failure ends up in `error`, and is never raised."""
         try:
             with pool.lease(self.entry.id) as lease:
-                while not lease.ready():
-                    self.state, self.loading = "loading", lease.progress
-                    await asyncio.sleep(LOAD_POLL_SECONDS)
-                engine = lease.engine()
+                engine = await loaded(lease, self._show_load)
                 self.state, self.info = "running", engine.info
                 await self._work(engine)
             self.state = "finished"

@@ -100,6 +100,7 @@ def test_code_runs_neither_without_the_flag_nor_when_added(tmp_path, servers, ne
     assert marker.exists()
 
 
+@pytest.mark.slow
 def test_a_reload_shows_new_checkpoints_in_every_tab(run, servers, new_visitor):
     url, _ = servers.enter_context(serving_sources(run, trust_code=True))
     visitor = new_visitor().open(f"{url}?max_tokens=5")
@@ -131,7 +132,7 @@ def test_a_reload_shows_new_checkpoints_in_every_tab(run, servers, new_visitor):
 
     (run / "step_1000.pt").rename(run / "step_1500.pt")
     listed = [model["id"] for model in httpx.get(f"{url}v1/models").json()["data"] if "@" in model["id"]]
-    assert sorted(listed) == sorted(f"my-run@{step}" for step in (30, 60, 90, 120, 1500))
+    assert listed == [f"my-run@{step}" for step in (1500, 30, 60, 90, 120)]  # the default comes first
     open_tab(visitor, "Chat")
     visitor.send("The")
     expect(visitor.refusal).to_contain_text("There is no model 'my-run@1000'")
@@ -149,6 +150,7 @@ def test_a_reload_shows_new_checkpoints_in_every_tab(run, servers, new_visitor):
     assert len(player.text.input_value()) == 73
 
 
+@pytest.mark.slow
 def test_the_plot_and_its_samples(run, servers, new_visitor, tmp_path, capsys):
     (tmp_path / "text.txt").write_text(TEXT)
     command = ["score", str(tmp_path / "text.txt"), "--model", str(run), "--trust-code", "--json"]

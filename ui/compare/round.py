@@ -8,13 +8,14 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass
 
 from engines import GenerationError, ModelPool, Progress, RequestError, Sampling
+from hosting.generation import LOAD_POLL_SECONDS
 from ui.compare.battles import SIDES, Battle, Battles
 from ui.compare.disguise import Disguise
 from ui.compare.draw import Draw
 from ui.compare.view import Update
 from ui.conversation import Conversation, Ending
 from ui.turn_view import ShownTurn, TurnView
-from ui.turns import HEARTBEAT_SECONDS, LOAD_POLL_SECONDS, ModelChoice, TurnRunner, follow
+from ui.turns import HEARTBEAT_SECONDS, ModelChoice, TurnRunner, follow
 
 log = logging.getLogger(__name__)
 

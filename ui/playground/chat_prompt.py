@@ -4,10 +4,10 @@ import asyncio
 from typing import Any
 
 from engines import Engine, ModelPool
+from hosting.generation import loaded, reply_reserve
 from ui.conversation import Conversation
-from ui.playground.continuation import reply_reserve
 from ui.playground.tokens import TokenWriter
-from ui.turns import LOAD_POLL_SECONDS, ModelChoice
+from ui.turns import ModelChoice
 
 
 async def describe_prompt(
@@ -15,9 +15,8 @@ async def describe_prompt(
 ) -> dict[str, Any]:
     """Raises `EngineError` where the chat itself would fail."""
     with pool.lease(choice.model_id) as lease:
-        while not lease.ready():
-            await asyncio.sleep(LOAD_POLL_SECONDS)
-        return await asyncio.to_thread(_describe, lease.engine(), choice, conversation, message)
+        engine = await loaded(lease)
+        return await asyncio.to_thread(_describe, engine, choice, conversation, message)
 
 
 def _describe(engine: Engine, choice: ModelChoice, conversation: Conversation, message: str) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from engines import Delta, Engine, EngineError, ModelPool, Progress, RequestError, TokenLogprob
+from hosting.generation import loaded, reply_reserve
 from ui.conversation import Ending, Text
 from ui.playground.tokens import TokenWriter
 from ui.status import progress_html, working_html
-from ui.turns import HEARTBEAT_SECONDS, LOAD_POLL_SECONDS, REPLY_SHARE, UPDATE_SECONDS, ModelChoice
+from ui.turns import HEARTBEAT_SECONDS, UPDATE_SECONDS, ModelChoice
 
 log = logging.getLogger(__name__)
 
@@ -87,17 +88,18 @@ class Continuation:
     async def _run(self, pool: ModelPool) -> None:
         try:
             with pool.lease(self._choice.model_id) as lease:
-                while not lease.ready():
-                    self._progress = lease.progress
-                    await asyncio.sleep(LOAD_POLL_SECONDS)
+                engine = await loaded(lease, self._show_load)
                 self._progress = None
-                await self._generate(lease.engine())
+                await self._generate(engine)
         except EngineError as error:
             self.ending, self.error = "failed", str(error)
         except Exception as error:
             log.exception("A continuation by %s failed", self._choice.model_id)
             self.ending = "failed"
             self.error = f"The request failed ({type(error).__name__}). Try again; the server's log has details."
+
+    def _show_load(self, progress: Progress) -> None:
+        self._progress = progress
 
     async def _generate(self, engine: Engine) -> None:
         info, writer = engine.info, TokenWriter(engine)
@@ -156,11 +158,6 @@ class Continuation:
             self.ending = "finished"
         elif delta.finish_reason == "length":
             self.ending = "token_limit" if self._written == max_tokens else "context_full"
-
-
-def reply_reserve(context: int, max_tokens: int | None) -> int:
-    """How many tokens of the context are freed for what the model writes, as in a chat."""
-    return max(1, min(max_tokens or context, int(context * REPLY_SHARE)))
 
 
 def _lines(writer: TokenWriter, tokens: Iterable[tuple[int, TokenLogprob | None]]) -> list[str]:
