@@ -95,7 +95,7 @@ class GenerationRequest(Body):
     @classmethod
     def _without_unset(cls, sent: Any) -> Any:
         """llama.cpp's clients write -1 for a random seed and for no limit, and some write an empty map as a list."""
-        unset = (("seed", -1), ("max_tokens", -1), ("logit_bias", []))
+        unset: tuple[Any, ...] = (("seed", -1), ("max_tokens", -1), ("logit_bias", []))
         return (
             {name: value for name, value in sent.items() if (name, value) not in unset}
             if isinstance(sent, dict)

@@ -1,5 +1,6 @@
 """Folders as users leave them: the examples after brief training, and an example family."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,7 @@ def trained(example):
     """The folder that `examples/<example>/train.py` leaves. Copy it before changing it."""
     folder = Path(_RUNS.name, example)
     command = [sys.executable, ROOT / "examples" / example / "train.py", folder, "--steps", str(STEPS)]
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
     return folder
 
 

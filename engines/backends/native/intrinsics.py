@@ -77,14 +77,14 @@ def hardware_half(typing: Any, value: Any) -> Any:
     return _lowered(signature, lambda builder, number: builder.bitcast(builder.fptrunc(number, ir.HalfType()), I16))
 
 
-def emit_prefetch(builder: Any, pointer: Any, ahead: int) -> None:
-    address = builder.gep(builder.bitcast(pointer, I8.as_pointer()), [I64(ahead)])
+def emit_prefetch(builder: Any, pointer: Any, ahead: Any) -> None:
+    address = builder.gep(builder.bitcast(pointer, I8.as_pointer()), [ahead])
     call_llvm(builder, "llvm.prefetch.p0", VOID, address, I32(0), I32(3), I32(1))  # read, keep, data
 
 
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
-    return _lowered(types.void(pointer), lambda builder, address: emit_prefetch(builder, address, 0))
+    return _lowered(types.void(pointer), lambda builder, address: emit_prefetch(builder, address, I64(0)))
 
 
 @intrinsic

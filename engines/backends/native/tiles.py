@@ -18,7 +18,7 @@ from engines.backends.quantize import GROUP
 
 #: A packed int8 block: [GROUP / 2 input pairs][PANEL outputs][2] steps, then a bfloat16 scale for each output.
 BLOCK_BYTES = PANEL * (GROUP + 2)
-_PREFETCH_BYTES = 1024
+PREFETCH_BYTES = 1024
 _CACHE_LINE = 64
 _SUMS, _INTEGER_SUMS = ir.VectorType(F32, PANEL), ir.VectorType(I32, PANEL)
 _FLOATS, _INT64 = types.CPointer(types.float32), types.int64
@@ -76,12 +76,24 @@ def _from_float16(builder: Any, bits: Any) -> Any:
 def _float_tile(element: Any, element_bytes: int, widen: Callable[[Any, Any], Any]) -> Any:
     @intrinsic
     def tile(
-        typing: Any, out: Any, out_stride: Any, x: Any, x_stride: Any, rows: Any, panel: Any, depth: Any, add: Any
+        typing: Any,
+        out: Any,
+        out_stride: Any,
+        x: Any,
+        x_stride: Any,
+        rows: Any,
+        panel: Any,
+        depth: Any,
+        add: Any,
+        ahead: Any,
     ) -> Any:
-        """out[r, :PANEL] = Σ x[r, k] · panel[k], plus what `out` held if `add`. `panel` is an address."""
+        """out[r, :PANEL] = Σ x[r, k] · panel[k], plus what `out` held if `add`.
+
+        `panel` is an address, and what lies `ahead` bytes after each of its lines is prefetched.
+        """
 
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            out, out_stride, x, x_stride, rows, panel, depth, add = arguments
+            out, out_stride, x, x_stride, rows, panel, depth, add, ahead = arguments
             lines = builder.inttoptr(panel, ir.ArrayType(element, PANEL).as_pointer())
 
             def emit(count: int) -> None:
@@ -91,7 +103,7 @@ def _float_tile(element: Any, element_bytes: int, widen: Callable[[Any, Any], An
                 with cgutils.for_range(builder, depth) as loop:
                     line = builder.gep(lines, [loop.index])
                     for offset in range(0, PANEL * element_bytes, _CACHE_LINE):
-                        emit_prefetch(builder, line, _PREFETCH_BYTES + offset)
+                        emit_prefetch(builder, line, builder.add(ahead, I64(offset)))
                     weights = widen(builder, _load(builder, line, 0, ir.VectorType(element, PANEL)))
                     for row, total in zip(inputs, sums, strict=True):
                         value = _splat(builder, _load(builder, row, loop.index, F32))
@@ -101,7 +113,7 @@ def _float_tile(element: Any, element_bytes: int, widen: Callable[[Any, Any], An
 
             _for_each_row_count(builder, rows, FLOAT_TILE, emit)
 
-        return types.void(_FLOATS, _INT64, _FLOATS, _INT64, _INT64, _INT64, _INT64, types.boolean), lower
+        return types.void(_FLOATS, _INT64, _FLOATS, _INT64, _INT64, _INT64, _INT64, types.boolean, _INT64), lower
 
     return tile
 
@@ -139,7 +151,7 @@ def int8_tile(typing: Any, out: Any, out_stride: Any, x: Any, x_stride: Any, row
                 steps = [builder.gep(row, [builder.mul(group.index, I64(pairs))]) for row in inputs]
                 exact_sums = _variables(builder, [_INTEGER_SUMS(None)] * count)
                 with cgutils.for_range_slice(builder, I64(0), I64(pairs), I64(pairs_a_turn)) as (first, _):
-                    emit_prefetch(builder, builder.gep(lines, [first]), _PREFETCH_BYTES)
+                    emit_prefetch(builder, builder.gep(lines, [first]), I64(PREFETCH_BYTES))
                     for index in (builder.add(first, I64(offset)) for offset in range(pairs_a_turn)):
                         weights = builder.sext(_load(builder, lines, index, line), ir.VectorType(I16, 2 * PANEL))
                         for row, total in zip(steps, exact_sums, strict=True):

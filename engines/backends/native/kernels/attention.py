@@ -89,12 +89,21 @@ def remember(task: Task, keys: View, values: View, batch: Batch, cache: Cache) -
 
 @helper
 def _tile(
-    cache: Cache, out: Floats, out_stride: int, x: Floats, x_stride: int, rows: int, panel: int, depth: int, add: bool
+    cache: Cache,
+    out: Floats,
+    out_stride: int,
+    x: Floats,
+    x_stride: int,
+    rows: int,
+    panel: int,
+    depth: int,
+    add: bool,
+    ahead: int,
 ) -> None:
     if cache[ITEM_BYTES] == 4:
-        float32_tile(out, out_stride, x, x_stride, rows, panel, depth, add)
+        float32_tile(out, out_stride, x, x_stride, rows, panel, depth, add, ahead)
     else:
-        float16_tile(out, out_stride, x, x_stride, rows, panel, depth, add)
+        float16_tile(out, out_stride, x, x_stride, rows, panel, depth, add, ahead)
 
 
 @helper
@@ -126,12 +135,17 @@ def _attend_tile(
         for index in range(head_dim):
             queries[query * width + index] = source[index] * scale
 
-    pages = range(start // page_entries, (end - 1) // page_entries + 1)
-    for page in pages:
+    # Pages lie anywhere in memory, so while one is read, the same place in the next is prefetched.
+    first_page, last_page = start // page_entries, (end - 1) // page_entries
+    for page in range(first_page, last_page + 1):
         base, keys = page * page_entries, _keys_in(cache, page_of(batch, row, page), head)
+        if page < last_page:
+            ahead = page_of(batch, row, page + 1) - page_of(batch, row, page)
+        else:
+            ahead = _values_in(cache, page_of(batch, row, first_page), head) - keys
         for entry in range(max(start - base, 0) // PANEL * PANEL, min(end - base, page_entries), PANEL):
             panel = keys + entry * head_dim * item_bytes
-            _tile(cache, shift(scores, base + entry), stride, queries, width, count, panel, head_dim, False)
+            _tile(cache, shift(scores, base + entry), stride, queries, width, count, panel, head_dim, False, ahead)
 
     for query in range(count):
         _, _, seen_from, seen_to = _locate(cache, batch, head, group, first + query)
@@ -145,13 +159,14 @@ def _attend_tile(
         for index in range(seen_to, end):
             weights[index] = 0
 
-    for page in pages:
+    for page in range(first_page, last_page + 1):
         base, values = page * page_entries, _values_in(cache, page_of(batch, row, page), head)
+        ahead = page_of(batch, row, min(page + 1, last_page)) - page_of(batch, row, page)
         entry = max(start - base, 0)
         depth, weights = min(end - base, page_entries) - entry, shift(scores, base + entry)
         for column in range(0, width, PANEL):
             panel = values + (column * page_entries + entry * PANEL) * item_bytes
-            _tile(cache, shift(results, column), width, weights, stride, count, panel, depth, base > start)
+            _tile(cache, shift(results, column), width, weights, stride, count, panel, depth, base > start, ahead)
 
     for query in range(count):
         own_row, column, seen_from, seen_to = _locate(cache, batch, head, group, first + query)

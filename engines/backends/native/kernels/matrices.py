@@ -18,7 +18,7 @@ from engines.backends.native.kernels.records import (
     row_of,
 )
 from engines.backends.native.target import FLOAT_TILE, INT8_TILE, PANEL
-from engines.backends.native.tiles import BLOCK_BYTES, bfloat16_tile, float32_tile, int8_tile
+from engines.backends.native.tiles import BLOCK_BYTES, PREFETCH_BYTES, bfloat16_tile, float32_tile, int8_tile
 from engines.backends.quantize import GROUP
 
 #: Bytes a weight; it tells a kernel how a matrix is stored.
@@ -67,9 +67,13 @@ def float_product(task: Task, out: View, x: View, weights: int, item_bytes: int)
             rows = _tile_rows(task[ROW_COUNT] - row, FLOAT_TILE)
             result = shift(row_of(out, row), panel * PANEL)
             if item_bytes == 4:
-                float32_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, x[WIDTH], False)
+                float32_tile(
+                    result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, x[WIDTH], False, PREFETCH_BYTES
+                )
             else:
-                bfloat16_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, x[WIDTH], False)
+                bfloat16_tile(
+                    result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, x[WIDTH], False, PREFETCH_BYTES
+                )
             row += rows
 
 
