@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
 .PHONY: run install test test-all lint bench
 
@@ -14,10 +15,11 @@ install: .venv/installed
 	touch $@
 
 test: install
-	$(BIN)/python -m pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: install
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pip install -e ".[keras]"
+	$(PYTEST) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import re
@@ -35,6 +36,8 @@ def _api_key(text: str) -> str:
         raise UsageError("The API key must be ASCII letters, digits or punctuation, with no spaces, and not empty.")
     return text
 
+
+QUEUE_POLL_SECONDS = 0.02  # at Gradio's own millisecond, an idle queue takes time from a compute thread
 
 OPTIONS = (
     Option(
@@ -96,7 +99,13 @@ def main(arguments: Sequence[str]) -> None:
     sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    page = launch(settings, pool)
+    # Start-up makes a great many objects that live for good. Collecting would only walk them, now and in mid-reply.
+    gc.disable()
+    try:
+        page = launch(settings, pool)
+    finally:
+        gc.freeze()
+        gc.enable()
     try:
         print(f"Terrarium is at {page.local_url} (Ctrl-C stops it)", flush=True)
         if settings.api_key:
@@ -163,6 +172,7 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
 
     page = build_page(pool, settings)
     add_gradio_endpoints(page, pool, settings)
+    page._queue.sleep_when_free = QUEUE_POLL_SECONDS
     try:
         page.launch(
             server_name=f"[{settings.host}]" if ":" in settings.host else settings.host,

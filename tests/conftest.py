@@ -4,6 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+os.environ["OMP_NUM_THREADS"] = (
+    "1"  # the models are tiny, and torch's idle threads would spin on the other worker's core
+)
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
