@@ -62,11 +62,13 @@ def main(arguments: Sequence[str]) -> int:
 @contextmanager
 def _terminate_as_interrupt() -> Iterator[None]:
     """A job scheduler's SIGTERM then keeps the replies so far, as Ctrl-C does."""
-    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    terminate = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGINT, interrupt)
+        signal.signal(signal.SIGTERM, terminate)
 
 
 def _format_for(output: Path | None) -> str:

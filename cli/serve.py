@@ -97,7 +97,8 @@ def main(arguments: Sequence[str]) -> None:
         os.environ["TERRARIUM_THREADS"] = str(settings.threads)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
     sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
+        signal.signal(stop, signal.default_int_handler)
 
     # Start-up makes a great many objects that live for good. Collecting would only walk them, now and in mid-reply.
     gc.disable()

@@ -30,6 +30,8 @@ def expand_run(entry: "CatalogEntry") -> list["CatalogEntry"]:
     if manifest.checkpoint or manifest.loads_itself or len(names) < 2 or step_of(names[0]) is None:
         return [entry]
 
+    # Arrays saved beside a run are more likely its data or its losses than one more checkpoint.
+    names = [name for name in names if not name.endswith(".npz") or step_of(name) is not None]
     members: dict[str, CatalogEntry] = {}
     for name in filter(lambda name: is_whole(root / name), names):
         step = step_of(name)

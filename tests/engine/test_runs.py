@@ -28,7 +28,7 @@ def ids(catalog):
     ["step_{}.pt", "gpt2-124M-{}.pth", "checkpoints/epoch=1-step={}.ckpt", "ITER{}_loss2.31.PT", "ckpt-{}/model.pt"],
 )
 def test_steps_come_in_numeric_order_and_the_newest_is_the_default(pattern, tmp_path):
-    folder = run_with(tmp_path, *map(pattern.format, (900, "10k", 1000)), "best.pt", "optimizer_900.pt")
+    folder = run_with(tmp_path, *map(pattern.format, (900, "10k", 1000)), "best.pt", "optimizer_900.pt", "losses.npz")
     catalog = Catalog().with_first([folder])
     assert ids(catalog) == ["qed@900", "qed@1000", "qed@10000", "qed@best"]
     assert (catalog.default.name, catalog["qed"].id) == ("qed, step 10,000", "qed@10000")
