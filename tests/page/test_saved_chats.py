@@ -37,7 +37,7 @@ def test_chats_keep_their_setup_through_a_reload_and_a_restart(serve, new_visito
     expect(visitor.ask("more")).to_have_text("stuv")
 
     visitor.on_chat("about moss")
-    expect(visitor.replies).to_have_text("Bye.")
+    expect(visitor.replies).to_have_text(["Bye."])
     expect(visitor.toasts).to_contain_text("There is no model “gone”")
     expect(visitor.page.get_by_label("System prompt")).to_have_value("")
     visitor.toasts.get_by_role("button", name="Close").first.click()
@@ -109,7 +109,7 @@ def test_two_browser_tabs_never_overwrite_each_other(serve, new_visitor):
     expect(left.chats).to_have_text(["two", "one"])
 
     right.on_chat("one")
-    expect(right.replies).to_have_text("one")
+    expect(right.replies).to_have_text(["one"])
     right.ask("from the right")
     expect(left.replies).to_have_text(["one", "from the right"])
 
