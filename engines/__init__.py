@@ -3,6 +3,7 @@
 from engines.catalog import Catalog, CatalogEntry
 from engines.checkup import Finding, check_engine, check_entry
 from engines.errors import (
+    BusyError,
     CheckpointError,
     ContextLengthError,
     EngineError,
@@ -36,6 +37,7 @@ __all__ = [
     "BASE_DEFAULTS",
     "PRECISIONS",
     "Activity",
+    "BusyError",
     "Catalog",
     "CatalogEntry",
     "CheckpointError",

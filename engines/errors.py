@@ -25,6 +25,14 @@ class NotEnoughMemoryError(EngineError):
     """The model or a request does not fit in memory."""
 
 
+class BusyError(EngineError):
+    """There is no room for the request now, here or at a remote endpoint. It has not started."""
+
+    def __init__(self, message: str, retry_after: float = 5.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after  # seconds
+
+
 class RequestError(EngineError, ValueError):
     """A prompt or a sampling setting is invalid."""
 

@@ -29,6 +29,8 @@ class Settings:
     threads: int | None = None  # None: follow the CPU quota
     data_dir: Path = field(default_factory=default_data_dir)  # created when something is first stored
     api_key: str | None = field(default=None, repr=False)  # guards the API, but not the page
+    auth: tuple[str, str] | None = field(default=None, repr=False)  # a user name and a password
+    trusted_proxies: tuple[str, ...] = ()  # addresses or networks whose forwarded headers are believed
     allowed_origins: tuple[str, ...] = ()  # whose pages may call the API, besides ours and loopback's; "*" is any
     any_model_name: bool = False  # an unknown name in an API request means the default model
     trim_prompts: bool = False  # the OpenAI routes cut an overlong prompt instead of refusing it
