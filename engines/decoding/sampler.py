@@ -73,9 +73,11 @@ class Sampler:
             return int(running.searchsorted(self._random.random() * running[-1], side="right"))
         total = float(weights.sum(dtype=np.float64))
         # Tokens below this weigh less than 1 - top_p together, so they need no sorting.
-        ids = np.flatnonzero(weights >= min(1.0, max(self._min_p, (1 - self._top_p) * total / len(weights))))
-        ids = ids[np.argsort(-weights[ids], kind="stable")]
-        return int(ids[self._draw(weights[ids], total)])
+        lightest = min(1.0, max(self._min_p, (1 - self._top_p) * total / len(weights)))
+        # NumPy sorts values with vector instructions, some twenty times as fast as it orders their ids.
+        falling = np.sort(weights[weights >= lightest])[::-1]
+        place = self._draw(falling, total)
+        return int(np.flatnonzero(weights == falling[place])[np.count_nonzero(falling[:place] == falling[place])])
 
     def _draw(self, weights: np.ndarray, total: float | None) -> int:
         """An index into weights that fall from 1. Top-p is a share of `total`, or else of their sum."""
