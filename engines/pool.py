@@ -26,7 +26,10 @@ class Loader(Protocol):
         report: Callable[[Progress], None],
         reserve: Callable[[int], None],
     ) -> Engine:
-        """Load a model, calling `reserve` with the bytes it needs before taking them."""
+        """Load a model, on a thread of its own, calling `reserve` with the bytes it needs before taking them.
+
+        An engine whose model lives in another process reserves nothing. It is then never unloaded to make room.
+        """
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class ModelPool:
 
     def _reserve(self, entry: CatalogEntry, resident: _Resident, size: int) -> None:
         with self._lock:
-            others = {model_id: other for model_id, other in self._residents.items() if other is not resident}
+            others = {key: other for key, other in self._residents.items() if other is not resident and other.reserved}
             idle = [model_id for model_id, other in others.items() if other.engine.done() and not other.leases]
             busy = sum(other.reserved for model_id, other in others.items() if model_id not in idle)
             if busy + size > self.memory_budget:

@@ -78,6 +78,17 @@ def test_a_model_in_use_is_never_unloaded():
     assert use(pool, "b") == "b"
 
 
+def test_a_model_that_lives_elsewhere_takes_no_room_and_is_never_unloaded():
+    local = Loader()
+
+    def loader(entry, *rest):
+        return scripted_engine("a", "a") if entry.id == "a" else local(entry, *rest)
+
+    pool = pool_of(loader, budget=100)
+    assert [use(pool, name) for name in "abc"] == list("abc")
+    assert (sorted(pool.loaded()), pool.status("a").reserved_bytes) == (["a", "c"], 0)
+
+
 def test_a_model_larger_than_the_budget_is_refused():
     with pytest.raises(NotEnoughMemoryError, match="--memory-budget"):
         use(pool_of(Loader(), budget=50), "a")
