@@ -66,6 +66,10 @@ class Template:
                 f"The chat template in {name} has an error on line {error.lineno}: {error}"
             ) from error
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A compiled template cannot be pickled."""
+        return Template, (self.source, "its pickle", self._variables)
+
     def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
         # Special tokens in a message cross the template disguised, and are plain text on the other side.
         secret = str(secrets.randbits(64))

@@ -46,6 +46,10 @@ class HubTokenizer(Tokenizer):
         decoder = repr(inner.decoder)
         self._byte_level, self._byte_fallback = "ByteLevel" in decoder, "ByteFallback" in decoder
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._inner.encode_special_tokens = True  # which the library's own pickle leaves out
+
     @classmethod
     def from_json(cls, name: str, text: str, extra_special: Sequence[str] = ()) -> "HubTokenizer":
         return cls(name, tokenizers.Tokenizer.from_str(text), extra_special)
