@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from engines import Catalog, LoadOptions, ModelPool
+from engines import Catalog, Loader, LoadOptions, ModelPool, load_entry
 from hosting.counted_pool import CountedPool
 from hosting.limits import Limits
 from hosting.privacy import is_loopback
@@ -41,8 +41,8 @@ class Settings:
         """Whether the server is meant for this machine alone."""
         return is_loopback(self.host) and not self.share and not self.on_space
 
-    def model_pool(self) -> ModelPool:
+    def model_pool(self, loader: Loader | None = None) -> ModelPool:
         """An empty pool over the chosen models. Raises `SourceError` for a bad catalog or model source."""
         catalog = Catalog.read(self.catalog, trust_code=self.trust_code)
         catalog = catalog.with_first(self.models, trust_code=self.trust_code)
-        return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget)
+        return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget, loader=loader or load_entry)

@@ -8,6 +8,10 @@ os.environ["OMP_NUM_THREADS"] = (
     "1"  # the models are tiny, and torch's idle threads would spin on the other worker's core
 )
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# With no token, no test can write to a real hub.
+os.environ.pop("HF_TOKEN", None)
+os.environ.pop("HUGGING_FACE_HUB_TOKEN", None)
+os.environ["HF_TOKEN_PATH"] = os.devnull
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
