@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from engines import ContextLengthError, Engine, Message
+from engines import ContextLengthError, Engine, Message, Prompt
 
 _CHARACTERS_PER_TOKEN = 64  # generous; text further back than this many per position is not worth encoding
 
@@ -13,6 +13,11 @@ class RawPrompt:
     ids: list[int]
     text: str | None  # as sent, if that was text and all of it is kept
     truncated: bool = False
+
+    @property
+    def content(self) -> Prompt:
+        """What the engine is given: the text, if it has no tokenizer."""
+        return self.ids or self.text or ""
 
 
 def fit_raw(engine: Engine, prompt: str | list[int], max_tokens: int | None, *, trim: bool) -> RawPrompt:

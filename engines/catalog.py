@@ -10,6 +10,7 @@ from typing import Any
 
 from engines.errors import RequestError, SourceError
 from engines.files.text import read_text
+from engines.remote.endpoint import Endpoint
 from engines.runs import expand_run
 from engines.settings import Sampling
 
@@ -34,6 +35,7 @@ class CatalogEntry:
     run: str | None = None  # the id of the training run that it is a checkpoint of
     step: int | None = None
     trusted: bool = False  # whether its code may run; set by the host's consent alone, never by a file
+    remote: Endpoint | None = None  # set by the host's catalog file alone; `source` then names no files
 
 
 class Catalog:

@@ -43,3 +43,7 @@ class ContextLengthError(RequestError):
 
 class GenerationError(EngineError):
     """The model failed while it ran, for example with NaN logits."""
+
+
+class RemoteError(GenerationError):
+    """A remote endpoint failed, fell silent or broke off. The message holds neither its address nor its key."""

@@ -17,7 +17,7 @@ class LoadOptions:
     device: str = "auto"  # or a torch device, such as cpu, cuda or cuda:1
     precision: str = "auto"
     backend: str = "auto"
-    cache_memory: int | None = None  # bytes of sequences' state that a model may hold; None: follows its size
+    cache_memory: int | None = None  # bytes of sequences' state, running and kept, per model; None: automatic
 
     def __post_init__(self) -> None:
         for name, choices in (("precision", PRECISIONS), ("backend", BACKENDS)):

@@ -53,6 +53,11 @@ class Delta:
     logprobs: tuple[TokenLogprob, ...] = ()  # one per id, if Sampling.logprobs was set
     # On the first delta, if Sampling.prompt_logprobs was set: one for each prompt token after the first.
     prompt_logprobs: tuple[TokenLogprob, ...] = ()
+    unseen_tokens: int = 0  # how many tokens a remote model wrote, since it gives no ids
+
+    @property
+    def token_count(self) -> int:
+        return len(self.token_ids) + self.unseen_tokens
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ class Fit:
     """A conversation cut down to fit a context."""
 
     messages: tuple[Message, ...]
-    prompt_ids: tuple[int, ...]
+    prompt_ids: tuple[int, ...]  # empty without a tokenizer
     dropped_messages: int  # whole messages left out, oldest first; never the system prompt
     dropped_characters: int  # cut from the start of the last message, if it was too long on its own
 
@@ -88,6 +93,8 @@ class ModelInfo:
     start_token_id: int | None = None  # what comes before a text in training, if that is known
     end_token_id: int | None = None
     chat_template: str | None = None
+    remote: bool = False  # it runs on another server; a size that the server does not tell is 0
+    unsupported_settings: tuple[str, ...] = ()  # fields of `Sampling` that are refused unless they are off
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,7 @@ class Activity:
     running: int  # sequences in the batch
     waiting: int  # sequences that wait for a place in it
     cache_bytes: int  # state kept for prefix reuse
+    state_bytes: int = 0  # set aside for the sequences in the batch
 
 
 @dataclass(frozen=True)

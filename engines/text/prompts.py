@@ -38,7 +38,7 @@ class Prompter:
         elif isinstance(prompt, Mapping | bytes) or not isinstance(prompt, Iterable):
             raise RequestError("A prompt is text, a list of token ids, or a list of messages.")
         elif (items := list(prompt)) and isinstance(items[0], Mapping):
-            style, messages = self._format(chat_format), _checked_messages(items)
+            style, messages = self._format(chat_format), checked_messages(items)
             self._refuse_huge(_texts_read(style, messages))
             encoded = EncodedPrompt(style.encode(self.tokenizer, messages), style.stop, style.continues)
         else:
@@ -60,7 +60,7 @@ class Prompter:
         return checked
 
     def fit(self, conversation: Sequence[Message], reserve: int, chat_format: str | None) -> Fit:
-        style, messages = self._format(chat_format), _checked_messages(conversation)
+        style, messages = self._format(chat_format), checked_messages(conversation)
         room = self.context_length - max(reserve, 1)
         head = next((index for index, message in enumerate(messages) if message["role"] != "system"), len(messages) - 1)
         system, turns = messages[:head], messages[head:]
@@ -128,7 +128,7 @@ def _texts_read(style: ChatFormat, messages: Sequence[Message]) -> list[str]:
     return [message["content"] for message in (messages[-1:] if style.continues else messages)]
 
 
-def _checked_messages(messages: Sequence[Any]) -> list[Message]:
+def checked_messages(messages: Sequence[Any]) -> list[Message]:
     if not messages:
         raise RequestError("The conversation is empty. Write a message.")
     checked: list[Message] = []
