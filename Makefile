@@ -18,7 +18,7 @@ test: install
 	$(PYTEST) -m "not slow" $(ARGS)
 
 test-all: install
-	$(BIN)/python -m pip install -e ".[keras]"
+	$(BIN)/python -m pip install -e ".[keras,ray,zerogpu]"
 	$(PYTEST) $(ARGS)
 
 lint: install
