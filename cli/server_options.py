@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cli import access_options, limit_options
+from cli import access_options, cluster_options, limit_options
 from cli.options import Option, matching, one_of, read_options, size, switch, whole_number
 from engines import BACKENDS, PRECISIONS, LoadOptions
 from hosting.settings import LOOPBACK, Settings, default_data_dir
@@ -49,6 +49,7 @@ OPTIONS = (
     ),
     Option("--data-dir", "FOLDER", Path, "where votes are kept (default: .terrarium in the home folder)"),
     Option("--threads", "N", whole_number(1024), "compute threads (default: the cores this process may use)"),
+    *cluster_options.OPTIONS,
     *limit_options.OPTIONS,
 )
 
@@ -56,7 +57,7 @@ OPTIONS = (
 def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> Settings:
     given = read_options(OPTIONS, arguments, environment, description="Chat with small language models in a browser.")
     on_space = bool(environment.get("SPACE_ID"))
-    return Settings(
+    settings = Settings(
         models=given.get("model", ()),
         catalog=given.get("catalog"),
         trust_code=given.get("trust_code", False),
@@ -72,3 +73,4 @@ def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> S
         **access_options.chosen(given),
         **limit_options.chosen(given),
     )
+    return cluster_options.with_cluster(settings, given)

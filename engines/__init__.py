@@ -2,6 +2,7 @@
 
 from engines.catalog import Catalog, CatalogEntry
 from engines.checkup import Finding, check_engine, check_entry
+from engines.cluster import ClusterOptions, ReplicaReport, ReplicaSetup, start_cluster
 from engines.errors import (
     BusyError,
     CheckpointError,
@@ -42,6 +43,7 @@ __all__ = [
     "Catalog",
     "CatalogEntry",
     "CheckpointError",
+    "ClusterOptions",
     "ContextLengthError",
     "Delta",
     "Engine",
@@ -61,6 +63,8 @@ __all__ = [
     "Progress",
     "Prompt",
     "RemoteError",
+    "ReplicaReport",
+    "ReplicaSetup",
     "RequestError",
     "Sampling",
     "SourceError",
@@ -73,4 +77,5 @@ __all__ = [
     "format_bytes",
     "load",
     "load_entry",
+    "start_cluster",
 ]

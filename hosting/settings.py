@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from engines import Catalog, Loader, LoadOptions, ModelPool, load_entry
+from engines import Catalog, ClusterOptions, Loader, LoadOptions, ModelPool, ReplicaSetup, load_entry
+from hosting.cluster_pool import ClusterPool
 from hosting.counted_pool import CountedPool
 from hosting.limits import Limits
 from hosting.privacy import is_loopback
@@ -27,9 +28,12 @@ class Settings:
     load_options: LoadOptions = field(default_factory=LoadOptions)
     memory_budget: int | None = None  # bytes; None: the pool's share of the machine's memory
     threads: int | None = None  # None: follow the CPU quota
+    cluster: ClusterOptions | None = None  # None: the models run in this process
     data_dir: Path = field(default_factory=default_data_dir)  # created when something is first stored
     api_key: str | None = field(default=None, repr=False)  # guards the API, but not the page
     auth: tuple[str, str] | None = field(default=None, repr=False)  # a user name and a password
+    public_url: str | None = None  # where the host's own reverse proxy offers this server; no closing slash
+    log_details: bool = False  # log the words of exceptions, which may quote what visitors wrote
     trusted_proxies: tuple[str, ...] = ()  # addresses or networks whose forwarded headers are believed
     allowed_origins: tuple[str, ...] = ()  # whose pages may call the API, besides ours and loopback's; "*" is any
     any_model_name: bool = False  # an unknown name in an API request means the default model
@@ -39,10 +43,17 @@ class Settings:
     @property
     def private(self) -> bool:
         """Whether the server is meant for this machine alone."""
-        return is_loopback(self.host) and not self.share and not self.on_space
+        reached_from_outside = self.share or self.on_space or self.public_url or self.trusted_proxies
+        return is_loopback(self.host) and not reached_from_outside
 
     def model_pool(self, loader: Loader | None = None) -> ModelPool:
-        """An empty pool over the chosen models. Raises `SourceError` for a bad catalog or model source."""
+        """An empty pool over the chosen models. Raises `SourceError` for a bad catalog or model source.
+
+        With a cluster, it waits for the replicas, and closing the pool removes them.
+        """
         catalog = Catalog.read(self.catalog, trust_code=self.trust_code)
         catalog = catalog.with_first(self.models, trust_code=self.trust_code)
+        if self.cluster:
+            setup = ReplicaSetup(self.load_options, self.memory_budget, loader=loader or load_entry)
+            return ClusterPool(catalog, self.cluster, setup)
         return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget, loader=loader or load_entry)

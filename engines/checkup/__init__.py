@@ -26,6 +26,8 @@ def check_entry(entry: CatalogEntry, options: LoadOptions, text: str | None = No
 
 def check_engine(engine: Engine, entry: CatalogEntry, text: str | None = None) -> Generator[Finding, None, None]:
     """Findings on `text`, or on a built-in English one. It blocks, and may load `entry` at another precision."""
+    if elsewhere := getattr(engine, "check", None):  # an engine on a cluster has it run where the model is
+        return elsewhere(text)
     from engines.checkup.checks import run_checks
 
     return run_checks(engine, entry, text or Path(__file__).with_name("sample.txt").read_text("utf-8"))

@@ -1,0 +1,96 @@
+"""Starts a private Ray on this machine, or joins a running one."""
+
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from engines.cluster.options import ClusterOptions
+from engines.errors import LoadError
+
+_ANSWER_SECONDS = 5
+_JOIN_SECONDS = 30  # Ray itself would go on trying for many minutes
+_OBJECT_STORE_BYTES = 256 << 20  # only logits and tokenizers pass through it
+
+
+def connect(options: ClusterOptions) -> Callable[[], None]:
+    """Returns what undoes it, which also ends every process of a local Ray."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if options.is_local:
+        # Whatever its name says, this holds on every system: Ray then listens on loopback, not on an outside address.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    elif options.address != "auto":
+        _knock(options.address)
+    import ray
+
+    if ray.is_initialized():  # by a program that uses us as a library, and keeps its connection
+        return lambda: None
+    if options.is_local:
+        _start_local(options)
+    else:
+        _join(options.address)
+    return ray.shutdown
+
+
+def _start_local(options: ClusterOptions) -> None:
+    """On this thread, because Linux ends Ray's processes together with the thread that started them."""
+    import ray
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(
+            "local",
+            num_cpus=options.most_replicas * options.replica_threads,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            logging_level=logging.WARNING,
+        )
+    except BaseException as error:
+        ray.shutdown()
+        if isinstance(error, Exception):
+            raise LoadError(f"Ray did not start on this machine: {first_line(error)}") from error
+        raise
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray puts its own in place
+
+
+def _knock(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _ANSWER_SECONDS).close()
+    except OSError as error:
+        raise _unreachable(address, error.strerror or f"no answer in {_ANSWER_SECONDS} seconds") from None
+
+
+def _join(address: str) -> None:
+    import ray
+
+    joined: Future[object] = Future()
+
+    def join() -> None:
+        try:
+            joined.set_result(ray.init(address, logging_level=logging.ERROR))
+        except BaseException as error:
+            joined.set_exception(error)
+
+    threading.Thread(target=join, name="terrarium-join", daemon=True).start()
+    try:
+        joined.result(_JOIN_SECONDS)
+    except Exception as error:
+        cause = first_line(error) if joined.done() else f"it did not answer as Ray in {_JOIN_SECONDS} seconds"
+        raise _unreachable(address, cause) from None
+
+
+def _unreachable(address: str, cause: str) -> LoadError:
+    return LoadError(
+        f"The Ray cluster at {address} cannot be reached ({cause.rstrip('.')}). "
+        "Check that its head is running and that this machine is one of its nodes, or use --ray local."
+    )
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
