@@ -1,8 +1,11 @@
 """The cores and memory that this process may really use. A container sees its host's."""
 
+import ctypes
+import gc
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,6 +41,13 @@ def total_memory(cgroup_root: Path = CGROUP_ROOT) -> int:
 def free_memory() -> int:
     """Bytes that this process could still take without swapping or being killed."""
     return max(0, min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss))
+
+
+def return_memory() -> None:
+    """Give the system what a load or an unloaded model has left: in reference cycles, and in glibc's free lists."""
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def format_bytes(count: float) -> str:

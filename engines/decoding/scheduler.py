@@ -177,4 +177,4 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def _unloaded() -> GenerationError:
-    return GenerationError("The model has been unloaded. Load it again.")
+    return GenerationError("The model has been unloaded, or the server is stopping. Try again in a moment.")

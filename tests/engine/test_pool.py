@@ -7,6 +7,7 @@ import weakref
 import pytest
 
 from engines import (
+    BusyError,
     Catalog,
     CatalogEntry,
     LoadError,
@@ -16,6 +17,8 @@ from engines import (
     Progress,
     SourceError,
 )
+from engines.leases import WAITING_FOR_ROOM
+from tests.page.visitor import wait_until
 from tests.support.models import GOLDEN, text_of
 from tests.support.scripted import scripted_engine
 
@@ -39,8 +42,9 @@ class Loader:
         return scripted_engine(entry.id, entry.id)
 
 
-def pool_of(loader, budget=250):
-    return ModelPool(Catalog(CatalogEntry(name, name, name) for name in "abc"), memory_budget=budget, loader=loader)
+def pool_of(loader, budget=250, **options):
+    catalog = Catalog(CatalogEntry(name, name, name) for name in "abc")
+    return ModelPool(catalog, memory_budget=budget, loader=loader, **options)
 
 
 def use(pool, name):
@@ -68,7 +72,7 @@ def test_the_least_recently_used_idle_model_is_unloaded():
 
 
 def test_a_model_in_use_is_never_unloaded():
-    pool = pool_of(Loader())
+    pool = pool_of(Loader(), room_seconds=0.05)
     with pool.lease("a") as oldest:
         oldest.engine()
         assert use(pool, "b") + use(pool, "c") == "bc"
@@ -76,6 +80,81 @@ def test_a_model_in_use_is_never_unloaded():
             use(pool, "b")
         assert text_of(oldest.engine().stream("hi")) == "a"
     assert use(pool, "b") == "b"
+
+
+def crowded_pool(**options):
+    """Room for one model. Returns the pool, a lease that holds `a`, and one on `b` that has asked `a` to leave."""
+    loader = Loader()
+    pool = pool_of(loader, budget=100, **{"room_seconds": 15} | options)
+    holding = pool.lease("a")
+    holding.engine()
+    waiting = pool.lease("b")
+
+    def newcomers_are_held_back():
+        with pool.lease("a") as newcomer:
+            return not newcomer.ready()
+
+    wait_until(newcomers_are_held_back)
+    return pool, holding, waiting
+
+
+def test_a_popular_model_cannot_starve_another_and_gets_its_turn_again():
+    pool, holding, waiting = crowded_pool()
+    late = pool.lease("a")
+    assert (late.progress, waiting.progress) == (WAITING_FOR_ROOM, WAITING_FOR_ROOM)
+    assert text_of(holding.engine().stream("hi")) == "a"
+    holding.release()
+    assert text_of(waiting.engine().stream("hi")) == "b"
+    assert not late.ready()
+    waiting.release()
+    assert text_of(late.engine().stream("hi")) == "a"
+    assert (pool.loader.loads, pool.loaded()) == (list("aba"), ["a"])
+
+
+def test_a_model_stays_if_those_who_wanted_its_room_leave():
+    pool, holding, waiting = crowded_pool()
+    late = pool.lease("a")
+    waiting.release()
+    assert late.engine() is holding.engine()
+
+
+def test_the_wait_for_room_ends_and_a_long_request_holds_up_its_own_model_only_once():
+    pool, holding, waiting = crowded_pool(room_seconds=3)
+    late = pool.lease("a")
+    with pytest.raises(BusyError, match="models in use hold"):
+        waiting.engine()
+    assert late.engine() is holding.engine()
+    again = pool.lease("b")
+    while not again.ready(0.01):
+        with pool.lease("a") as newcomer:
+            assert newcomer.ready()
+
+
+def test_a_lease_that_will_not_wait_is_refused_while_another_would_still_be_waiting():
+    pool = pool_of(Loader(), budget=100, room_seconds=3600)
+    pool.lease("a").engine()
+    with pytest.raises(BusyError):
+        pool.lease("b", wait=False).engine()
+
+
+def test_shutting_down_ends_every_wait():
+    pool, _, waiting = crowded_pool()
+    late = pool.lease("a")
+    pool.shut_down()
+    for lease in (waiting, late, pool.lease("c")):
+        with pytest.raises(BusyError, match="stopping"):
+            lease.engine()
+    assert (pool.loader.loads, pool.loaded()) == (list("ab"), [])
+
+
+def test_unloading_by_name_spares_a_model_in_use():
+    pool = pool_of(Loader())
+    use(pool, "a")
+    with pool.lease("b") as lease:
+        lease.engine()
+        for name in "abc":
+            pool.unload(name)
+    assert pool.loaded() == ["b"]
 
 
 def test_a_model_that_lives_elsewhere_takes_no_room_and_is_never_unloaded():
