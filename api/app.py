@@ -1,6 +1,8 @@
 """Puts the routes together as an application of their own, and sets it in front of Gradio's."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Annotated
 
@@ -11,22 +13,27 @@ from starlette.types import Receive, Scope, Send
 
 from api import tokenizer, worker
 from api.errors import OPENAI_ROOTS, explain, root_of
+from api.front import Front, PageLimits
 from api.gate import OPEN_PATH, Gate
 from api.health import Health
 from api.metrics import Metrics
 from api.openai import chat, completions, models
+from api.page_queue import PageQueue
 from engines import ModelPool
+from hosting.addresses import is_public
+from hosting.admission import Admission
 from hosting.counted_pool import counters_of
 from hosting.settings import Settings
 
 _ROOTS = {*OPENAI_ROOTS, "health", "stats", "decode", "generate", "chat", "metrics", "openapi.json"}
-_NO_UPLOADS = Response("This server stores no uploads.", 413)
-_ERRORS: dict[int | str, dict] = {"4XX": {"description": "A bad request"}, 503: {"description": "No model"}}
+_THREADS = 64  # Python gives two cores six, which a few long texts to tokenize would keep from everyone else
+_ERRORS: dict[int | str, dict] = {"4XX": {"description": "A bad request"}, 503: {"description": "Busy, or no model"}}
 
 
 def create_api(pool: ModelPool, settings: Settings) -> FastAPI:
     api = FastAPI(title="Terrarium", version="1", docs_url=None, redoc_url=None, responses=_ERRORS)
     api.state.pool, api.state.settings, api.state.counters = pool, settings, counters_of(pool)
+    api.state.admission = Admission(settings.limits, api.state.counters, public=is_public(settings))
     metrics = Metrics(pool, api.state.counters)
 
     for router in (models.router, chat.router, completions.router, worker.router):
@@ -55,16 +62,21 @@ def in_front_of_page(api: FastAPI) -> Callable[[FastAPI], AbstractAsyncContextMa
 
     @asynccontextmanager
     async def lifespan(gradio_app: FastAPI) -> AsyncIterator[None]:
-        page = gradio_app.middleware_stack or gradio_app.build_middleware_stack()
+        admission = api.state.admission
+        queue = PageQueue(gradio_app.get_blocks(), admission)  # type: ignore[attr-defined]
+        page = PageLimits(gradio_app.middleware_stack or gradio_app.build_middleware_stack(), admission, queue)
 
         async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
             ours = scope["type"] == "http" and root_of(scope["path"]) in _ROOTS
-            # No tab uses Gradio's upload route, which would store anyone's files and serve them back.
-            upload = scope.get("path", "").endswith("/gradio_api/upload")
-            await (api if ours else _NO_UPLOADS if upload else page)(scope, receive, send)
+            await (api if ours else page)(scope, receive, send)
 
-        gradio_app.middleware_stack = dispatch
-        yield
+        gradio_app.middleware_stack = Front(dispatch, admission)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+        sweeping = asyncio.create_task(queue.drop_unread())
+        try:
+            yield
+        finally:
+            sweeping.cancel()
 
     return lifespan
 

@@ -1,5 +1,6 @@
-"""Reads a request's body as JSON, whatever type it claims: `curl -d` calls everything a form."""
+"""Reads a request's body within the limits, and as JSON whatever type it claims: `curl -d` calls everything a form."""
 
+import asyncio
 import json
 import re
 
@@ -8,20 +9,40 @@ from starlette.requests import Request
 
 from api.errors import ApiError
 from engines import format_bytes
+from hosting.admission import Visitor
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+FULL_BODY_CALLS = 30  # what a body at the limit adds to a request's cost, since it takes memory and time to parse
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    """Charges the request to its visitor's rate, and stops reading at the limit, whatever length was declared."""
+    visitor: Visitor = request.scope[Visitor.SCOPE_KEY]
+    admission, body = visitor.admission, bytearray()
+
+    def check_size(size: int) -> None:
+        if size > limit:
+            admission.count_refusal("size")
+            raise ApiError(413, f"The request is over the limit of {format_bytes(limit)}.", code="request_too_large")
+
+    admission.count_call(visitor.address)
+    check_size(int(request.headers.get("content-length", 0)))
+    chunks = request.stream()
+    try:
+        while chunk := await asyncio.wait_for(anext(chunks), admission.limits.stall_seconds):  # the last is empty
+            body += chunk
+            check_size(len(body))
+            admission.count_call(visitor.address, FULL_BODY_CALLS * len(chunk) / limit)
+    except TimeoutError:
+        admission.count_refusal("stall")
+        message = "The request's body stopped arriving."
+        raise ApiError(408, message, code="request_timeout", headers={"Connection": "close"}) from None
+    return bytes(body)
 
 
 async def read_json_body(request: Request, limit: int) -> bytes:
     """The body in UTF-8. It is empty, or JSON with no NaN, lone surrogate or nesting deep enough to overflow."""
-    too_large = ApiError(413, f"The request is over the limit of {format_bytes(limit)}.", code="request_too_large")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
-            raise too_large
+    body = await read_body(request, limit)
     if not body:
         return b""
     try:

@@ -8,9 +8,10 @@ from fastapi import Depends, Request
 
 from api.errors import ApiError
 from engines import CatalogEntry, Engine, ModelPool
+from hosting.admission import Visitor
 from hosting.counters import Counters
 from hosting.fresh_catalog import refresh
-from hosting.generation import loaded
+from hosting.generation import loaded, served
 from hosting.settings import Settings
 
 
@@ -20,6 +21,7 @@ class Call:
     settings: Settings
     counters: Counters
     cleanup: AsyncExitStack
+    visitor: Visitor
     path_model: str | None = None  # a model named in the path beats one in the body
 
     def entry(self, name: str | None = None) -> CatalogEntry:
@@ -33,20 +35,31 @@ class Call:
         raise ApiError(404, message, code="model_not_found", param="model")
 
     async def engine(self, name: str | None = None) -> Engine:
-        """Wait for a model, which then stays loaded until the request ends."""
+        """Wait for a place and a model, which then stays loaded until the request ends. Raises `BusyError`."""
+        model_id = await self._model_id(name)
+        ticket = self.cleanup.enter_context(self.visitor.admit()[0])
+        async with self.visitor.admission.patience():
+            await ticket.wait()
+        return await self.cleanup.enter_async_context(served(self.pool, model_id, ticket))
+
+    async def tokenizer(self, name: str | None = None) -> Engine:
+        """As `engine`, for a route that only encodes or decodes, and so need not wait behind replies."""
+        return await loaded(self.cleanup.enter_context(self.pool.lease(await self._model_id(name))))
+
+    async def _model_id(self, name: str | None) -> str:
         catalog = self.pool.catalog
         wanted = self.path_model or name or catalog.default.id
         if wanted not in catalog or catalog[wanted].run:  # training may have added a checkpoint, or removed this one
             await refresh(catalog)
-        lease = self.cleanup.enter_context(self.pool.lease(self.entry(name).id))
-        return await loaded(lease)
+        return self.entry(name).id
 
 
 async def _call(request: Request) -> Call:
     server = request.app.state
     if "/v1/models" in request.scope["path"]:
         await refresh(server.pool.catalog)
-    return Call(server.pool, server.settings, server.counters, request.state.cleanup, request.path_params.get("model"))
+    visitor, path_model = request.scope[Visitor.SCOPE_KEY], request.path_params.get("model")
+    return Call(server.pool, server.settings, server.counters, request.state.cleanup, visitor, path_model)
 
 
 ThisCall = Annotated[Call, Depends(_call)]

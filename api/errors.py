@@ -1,6 +1,7 @@
 """Every failure as a status and a message, in the error shape of the route that was asked."""
 
 import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,16 @@ from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from engines import ContextLengthError, EngineError, LoadError, NotEnoughMemoryError, RequestError
+from engines import (
+    BusyError,
+    ContextLengthError,
+    EngineError,
+    LoadError,
+    NotEnoughMemoryError,
+    RemoteError,
+    RequestError,
+)
+from hosting.admission import TooManyRequestsError
 
 log = logging.getLogger(__name__)
 OPENAI_ROOTS = ("v1", "models")  # the first part of a path
@@ -33,7 +43,7 @@ class ApiError(Exception):
         self.status, self.code, self.param, self.headers = status, code, param, headers
 
     def openai_body(self) -> dict[str, Any]:
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        kind = "server_error" if self.status >= 500 else "requests" if self.status == 429 else "invalid_request_error"
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
     def response(self, path: str) -> JSONResponse:
@@ -63,12 +73,22 @@ def explain(error: Exception) -> ApiError:
             return ApiError(400, str(error), code="context_length_exceeded")
         case RequestError():
             return ApiError(400, str(error), code="invalid_value")
+        case TooManyRequestsError():
+            return ApiError(429, str(error), code="rate_limit_exceeded", headers=_retry_after(error.retry_after))
+        case BusyError():
+            return ApiError(503, str(error), code="server_busy", headers=_retry_after(error.retry_after))
         case LoadError() | NotEnoughMemoryError():
-            return ApiError(503, str(error), code="model_unavailable", headers={"Retry-After": str(RETRY_SECONDS)})
+            return ApiError(503, str(error), code="model_unavailable", headers=_retry_after(RETRY_SECONDS))
+        case RemoteError():
+            return ApiError(502, str(error), code="remote_failed")
         case EngineError():
             return ApiError(500, str(error), code="generation_failed")
     log.error("A request failed", exc_info=error)
     return ApiError(500, f"The request failed ({type(error).__name__}). The server's log has the details.")
+
+
+def _retry_after(seconds: float) -> dict[str, str]:
+    return {"Retry-After": str(max(1, math.ceil(seconds)))}
 
 
 def _invalid_field(problem: Mapping[str, Any]) -> ApiError:

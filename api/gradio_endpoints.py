@@ -15,10 +15,12 @@ from api.fields import TokenCount
 from api.openai.requests import ChatRequest, GenerationRequest
 from api.prompts import fit_conversation, fit_raw
 from engines import Engine, ModelPool, Prompt
+from hosting.admission import Visitor
 from hosting.counted_pool import counters_of
 from hosting.settings import Settings
 
 _UPDATE_SECONDS = 0.1  # an update through Gradio's queue costs as much as forty of our own events
+_HEARTBEAT_SECONDS = 1.0  # Gradio only notices that a client has left when a handler yields
 
 
 class TextRequest(GenerationRequest):
@@ -35,13 +37,21 @@ def add_gradio_endpoints(page: gr.Blocks, pool: ModelPool, settings: Settings) -
     async def reply(
         http: gr.Request, kind: type[R], fields: dict[str, Any], prompt_of: Callable[[Engine, R], Prompt]
     ) -> AsyncGenerator[str, None]:
-        """The text so far, at intervals and at the end."""
+        """The text so far, at intervals and at the end. It is empty during a wait for a place or a load."""
         try:
             check_key(http.headers, settings.api_key)
             request = kind.model_validate(fields)
             [sampling] = request.samplings(max_tokens=request.max_tokens)
             async with AsyncExitStack() as cleanup:
-                engine = await Call(pool, settings, counters, cleanup).engine(request.model)
+                call = Call(pool, settings, counters, cleanup, http.request.scope[Visitor.SCOPE_KEY])  # type: ignore[union-attr]
+                ready = asyncio.create_task(call.engine(request.model))
+                try:
+                    while not (await asyncio.wait([ready], timeout=_HEARTBEAT_SECONDS))[0]:
+                        yield ""
+                finally:
+                    ready.cancel()
+                    await asyncio.wait([ready])
+                engine = ready.result()
                 deltas = await asyncio.to_thread(lambda: engine.astream(prompt_of(engine, request), sampling))
                 text, due = "", 0.0
                 async for delta in await cleanup.enter_async_context(aclosing(deltas)):
@@ -57,7 +67,7 @@ def add_gradio_endpoints(page: gr.Blocks, pool: ModelPool, settings: Settings) -
         return fit_conversation(engine, sent, request.max_tokens, None, trim=trim)[0]
 
     def raw(engine: Engine, request: TextRequest) -> Prompt:
-        return fit_raw(engine, request.prompt, request.max_tokens, trim=trim).ids
+        return fit_raw(engine, request.prompt, request.max_tokens, trim=trim).content
 
     async def chat(  # type: ignore[misc]
         messages: str | list[dict[str, str]],

@@ -5,7 +5,13 @@ from itertools import accumulate
 
 from fastapi import Response
 from prometheus_client import CollectorRegistry, Counter, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
 from prometheus_client.registry import Collector
 from starlette.types import Scope
 
@@ -44,6 +50,7 @@ class Metrics(Collector):
         yield from _work(totals)
         yield _first_token_times(totals)
         yield from self._load()
+        yield from _admission(self._counters)
         yield CounterMetricFamily("terrarium_decode_requests", "Lists of ids decoded.", self._counters.decode_requests)
         yield GaugeMetricFamily("terrarium_memory_budget_bytes", "Memory for models.", self._pool.memory_budget)
         yield GaugeMetricFamily("terrarium_uptime_seconds", "Time since the start.", self._counters.uptime)
@@ -66,6 +73,19 @@ class Metrics(Collector):
             for gauge, value in zip(gauges, values, strict=True):
                 gauge.add_metric([entry.id], value)
         yield from gauges
+
+
+def _admission(counters: Counters) -> Iterator[Metric]:
+    yield GaugeMetricFamily("terrarium_places", "Replies and scorings that may run at once.", counters.places)
+    yield GaugeMetricFamily("terrarium_places_taken", "Places in use.", counters.places_taken)
+    yield GaugeMetricFamily("terrarium_requests_in_line", "Requests that wait for a place.", counters.in_line)
+    yield SummaryMetricFamily(
+        "terrarium_line_seconds", "Time in line before each place.", counters.admissions, counters.waited_seconds
+    )
+    refusals = CounterMetricFamily("terrarium_refusals", "Requests turned away at a limit.", labels=["reason"])
+    for reason, count in counters.refusals.items():
+        refusals.add_metric([reason], count)
+    yield refusals
 
 
 def _work(totals: dict[str, Totals]) -> Iterator[Metric]:

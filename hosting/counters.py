@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from engines import Delta
 
 Outcome = Literal["finished", "cancelled", "failed"]
+# Past a visitor's rate or share; the line was full or took too long; too large a body; a client that stalled.
+Refusal = Literal["rate", "share", "full", "wait", "size", "stall"]
 HISTORY_SECONDS = 300
 FIRST_TOKEN_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
 
@@ -37,6 +39,9 @@ class Counters:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.started_at = time.time()
         self.decode_requests = 0
+        self.places = self.places_taken = self.in_line = 0  # the admission gate keeps these up to date
+        self.admissions, self.waited_seconds = 0, 0.0
+        self.refusals: dict[Refusal, int] = dict.fromkeys(get_args(Refusal), 0)
         self._clock, self._start = clock, clock()
         self._totals: dict[str, Totals] = {}
         self._tokens_by_second: dict[int, int] = {}
@@ -68,8 +73,8 @@ class Counters:
     def count_delta(self, model_id: str, delta: Delta) -> None:
         with self._lock:
             totals, second, recent = self._totals[model_id], int(self.uptime), self._tokens_by_second
-            totals.generated_tokens += len(delta.token_ids)
-            recent[second] = recent.get(second, 0) + len(delta.token_ids)
+            totals.generated_tokens += delta.token_count
+            recent[second] = recent.get(second, 0) + delta.token_count
             if len(recent) > HISTORY_SECONDS + 1:
                 del recent[next(iter(recent))]
             if delta.usage:
@@ -82,6 +87,15 @@ class Counters:
     def count_scored(self, model_id: str, tokens: int) -> None:
         with self._lock:
             self._totals[model_id].scored_tokens += tokens
+
+    def count_admission(self, waited_seconds: float) -> None:
+        with self._lock:
+            self.admissions += 1
+            self.waited_seconds += waited_seconds
+
+    def count_refusal(self, reason: Refusal) -> None:
+        with self._lock:
+            self.refusals[reason] += 1
 
     def count_decodes(self, count: int) -> None:
         with self._lock:

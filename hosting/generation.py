@@ -1,12 +1,18 @@
-"""What every tab and route does before a model writes: wait for its load, and leave room for the reply."""
+"""What every tab and route does before a model writes: wait for a place and the load, and leave room for the reply."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from typing import Any, TypeVar, cast
 
-from engines import Engine, Lease, Progress
+from engines import Delta, Engine, Lease, ModelPool, Progress, Prompt, Sampling, TokenLogprob
+from hosting.admission import Ticket
 
 LOAD_POLL_SECONDS = 0.05
 REPLY_SHARE = 0.25  # of the context: the most that is freed for a reply by cutting the prompt
+
+Item = TypeVar("Item")
 
 
 async def loaded(lease: Lease, report: Callable[[Progress], None] = lambda progress: None) -> Engine:
@@ -17,6 +23,49 @@ async def loaded(lease: Lease, report: Callable[[Progress], None] = lambda progr
     return lease.engine()
 
 
+@asynccontextmanager
+async def served(
+    pool: ModelPool, model_id: str, ticket: Ticket, report: Callable[[Progress], None] = lambda progress: None
+) -> AsyncIterator[Engine]:
+    """The model, with `astream` and `ascore` held to the ticket's limits.
+
+    The place comes first, so that a request in line keeps no model in memory.
+    """
+    await ticket.wait(report)
+    with pool.lease(model_id) as lease:
+        yield cast(Engine, _AdmittedEngine(await loaded(lease, report), ticket))
+
+
+def capped(sampling: Sampling, ticket: Ticket) -> Sampling:
+    """`sampling` must already be completed with the model's defaults."""
+    if not (most := ticket.reply_tokens):
+        return sampling
+    return replace(sampling, max_tokens=min(sampling.max_tokens or most, most))
+
+
 def reply_reserve(context: int, max_tokens: int | None) -> int:
     """How many tokens of the context are freed for what the model writes."""
     return max(1, min(max_tokens or context, int(context * REPLY_SHARE)))
+
+
+class _AdmittedEngine:
+    def __init__(self, engine: Engine, ticket: Ticket) -> None:
+        self._engine, self._ticket = engine, ticket
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def astream(self, prompt: Prompt, sampling: Sampling | None = None, **options: Any) -> AsyncGenerator[Delta, None]:
+        sampling = sampling or Sampling()
+        if self._ticket.reply_tokens:  # the other fields stay as given, since a remote endpoint has defaults of its own
+            most = capped(sampling.over(self._engine.info.defaults), self._ticket).max_tokens
+            sampling = replace(sampling, max_tokens=most)
+        return self._in_a_place(self._engine.astream(prompt, sampling, **options))
+
+    def ascore(self, prompt: Prompt, **options: Any) -> AsyncGenerator[list[TokenLogprob], None]:
+        return self._in_a_place(self._engine.ascore(prompt, **options))
+
+    async def _in_a_place(self, items: AsyncGenerator[Item, None]) -> AsyncGenerator[Item, None]:
+        async with self._ticket.place(), aclosing(items):
+            async for item in items:
+                yield item

@@ -18,7 +18,7 @@ from hosting.settings import Settings
 from ui.assets import read_assets
 from ui.chat_files import MAX_CHATS
 from ui.conversation import Conversation, Text
-from ui.events import BACKGROUND, payload
+from ui.events import BACKGROUND, admit, payload
 from ui.saved_chats import saved_chat_functions
 from ui.setup_panel import SetupPanel, report_failure
 from ui.turn_view import TurnView
@@ -92,7 +92,7 @@ class ChatTab:
         request_id = payload(event)["id"]
         try:
             setup = self._panel.link(values).setup()
-            runner = self._start(payload(event), values)
+            runner = self._start(payload(event), values, visitor)
         except (EngineError, LimitError) as error:
             yield {"id": request_id, "refusal": str(error)}
             return
@@ -107,12 +107,13 @@ class ChatTab:
                     if reply.error and not reply.text:
                         yield {"id": request_id, "refusal": reply.error}
                     else:
-                        yield {"id": request_id, "turn": view.render(runner.progress), "setup": setup}
+                        turn = view.render(runner.progress, runner.token_limit)
+                        yield {"id": request_id, "turn": turn, "setup": setup}
         finally:
             if self._running.get(visitor.session_hash) is runner:
                 del self._running[visitor.session_hash]
 
-    def _start(self, data: object, values: dict[Any, Any]) -> TurnRunner:
+    def _start(self, data: object, values: dict[Any, Any], visitor: gr.Request) -> TurnRunner:
         try:
             request = _Request.model_validate(data)
             conversation = Conversation(system=values[self._panel.system] or "", turns=request.conversation.turns)
@@ -121,7 +122,8 @@ class ChatTab:
         if not request.message.strip():
             raise RequestError("The message is empty. Write something, then send it.")
         conversation.check(self._limits, request.message)
-        return TurnRunner(self._pool, self._panel.choice(values), conversation, request.message)
+        choice = self._panel.choice(values)
+        return TurnRunner(self._pool, choice, conversation, request.message, *admit(visitor))
 
     async def _stop(self, visitor: gr.Request) -> None:
         if runner := self._running.get(visitor.session_hash):

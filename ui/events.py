@@ -4,8 +4,16 @@ from typing import Any
 
 import gradio as gr
 
+from hosting.admission import Ticket, Visitor
+
 #: No spinner over the outputs, since we draw our own progress, and no entry in Gradio's API page.
 BACKGROUND: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
+
+
+def admit(visitor: gr.Request, count: int = 1) -> list[Ticket]:
+    """A ticket for each of `count` models, or a `BusyError` to show. Call it last, since a ticket must be left."""
+    sender: Visitor = visitor.request.scope[Visitor.SCOPE_KEY]  # type: ignore[union-attr]
+    return sender.admit(count)
 
 
 def payload(event: gr.EventData) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from html import escape
 
 from engines import Progress, format_bytes
+from hosting.admission import InLine
 
 _STAGES = {
     "waiting": "Getting the model ready",
@@ -13,6 +14,9 @@ _STAGES = {
 
 
 def progress_html(progress: Progress) -> str:
+    if isinstance(progress, InLine):
+        position = "next" if progress.position == 1 else f"number {progress.position:,}"
+        return working_html(f"Waiting for a turn: you are {position} in line")
     label = f"{_STAGES[progress.stage]} {progress.detail}".strip()
     if not progress.total:
         return working_html(label)

@@ -33,12 +33,12 @@ class TurnView:
         self._turn = turn
         self._sections: defaultdict[int, GrowingMarkdown] = defaultdict(GrowingMarkdown)
 
-    def render(self, progress: Progress | None = None) -> ShownTurn:
+    def render(self, progress: Progress | None = None, token_limit: int | None = None) -> ShownTurn:
         reply = self._turn.reply
         return {
             "record": self._turn.model_dump(mode="json"),
             "blocks": list(self._blocks(reply)),
-            "notices": "".join(_notices(reply, progress)),
+            "notices": "".join(_notices(reply, progress, token_limit)),
             "statistics": "".join(f"<li>{escape(fact)}</li>" for fact in _facts(reply)),
         }
 
@@ -67,7 +67,7 @@ def split_reasoning(text: str, markers: tuple[str, str] | None) -> Iterator[tupl
     yield "answer", text
 
 
-def _notices(reply: Reply, progress: Progress | None) -> Iterator[str]:
+def _notices(reply: Reply, progress: Progress | None, token_limit: int | None) -> Iterator[str]:
     if reply.ending is None and not reply.text:
         yield progress_html(progress) if progress else working_html("Reading the conversation")
     if left_out := _left_out(reply.statistics):
@@ -76,6 +76,8 @@ def _notices(reply: Reply, progress: Progress | None) -> Iterator[str]:
     if 0 < context < reply.statistics.prompt_tokens + reply.statistics.reply_tokens - 1:  # the last is never read
         slid = f"This reply ran past the context, so the model saw only the last {context:,} tokens at a time."
         yield f'<p class="note">{slid}</p>'
+    if token_limit and reply.ending == "token_limit":
+        yield f'<p class="note">This server ends a reply after {_count(token_limit, "token")}.</p>'
     if reply.error:
         yield error_html(reply.error)
     elif reply.ending and not reply.text:

@@ -1,4 +1,4 @@
-"""Running turns: load the model, fit the conversation, and gather deltas into a reply. No Gradio here."""
+"""Running turns: wait for a place and the model, fit the conversation, and gather deltas. No Gradio here."""
 
 import asyncio
 import logging
@@ -8,7 +8,8 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
 
 from engines import Delta, Engine, EngineError, ModelPool, Progress, Sampling
-from hosting.generation import loaded, reply_reserve
+from hosting.admission import Ticket, free_ticket
+from hosting.generation import capped, reply_reserve, served
 from ui.conversation import Conversation, Reply, Turn
 
 log = logging.getLogger(__name__)
@@ -29,14 +30,23 @@ class ModelChoice:
 class TurnRunner:
     """Starts at once on the running event loop and fills in `turn`. A failure ends up in the reply, never raised."""
 
-    def __init__(self, pool: ModelPool, choice: ModelChoice, conversation: Conversation, message: str) -> None:
+    def __init__(
+        self,
+        pool: ModelPool,
+        choice: ModelChoice,
+        conversation: Conversation,
+        message: str,
+        ticket: Ticket | None = None,
+    ) -> None:
         self.turn = Turn(
             message=message, reply=Reply(model=choice.model_id, model_name=pool.catalog[choice.model_id].name)
         )
-        self.progress: Progress | None = None  # while the model loads
+        self.progress: Progress | None = None  # while it waits in line, and while the model loads
+        self.token_limit: int | None = None  # the host's, if it is below what the visitor asked for
         self.stirred = asyncio.Event()  # set by what should be shown without delay: the first token, and the end
         self._reply = self.turn.reply
-        self._task = asyncio.create_task(self._run(pool, choice, conversation))
+        self._ticket = ticket or free_ticket()
+        self._task = self._ticket.start(self._run(pool, choice, conversation))
 
     @property
     def done(self) -> bool:
@@ -51,8 +61,7 @@ class TurnRunner:
 
     async def _run(self, pool: ModelPool, choice: ModelChoice, conversation: Conversation) -> None:
         try:
-            with pool.lease(choice.model_id) as lease:
-                engine = await loaded(lease, self._show_load)
+            async with served(pool, choice.model_id, self._ticket, self._show_load) as engine:
                 self.progress = None
                 await self._generate(engine, choice, conversation)
         except EngineError as error:
@@ -68,7 +77,9 @@ class TurnRunner:
 
     async def _generate(self, engine: Engine, choice: ModelChoice, conversation: Conversation) -> None:
         info, reply, statistics = engine.info, self._reply, self._reply.statistics
-        sampling = choice.sampling.over(info.defaults)
+        wanted = choice.sampling.over(info.defaults)
+        sampling = capped(wanted, self._ticket)
+        self.token_limit = None if sampling == wanted else sampling.max_tokens
         reply.kind, reply.reasoning_markers = info.kind, info.reasoning_markers
         reply.chat_format = choice.chat_format or info.chat_formats[0]
         reply.sampling = {name: value for name, value in asdict(sampling).items() if value is not None}
@@ -91,7 +102,7 @@ class TurnRunner:
     def _add(self, delta: Delta, elapsed: float, *, slides: bool) -> None:
         reply, statistics = self._reply, self._reply.statistics
         reply.text += delta.text
-        statistics.reply_tokens += len(delta.token_ids)
+        statistics.reply_tokens += delta.token_count
         # A stopped reply never gets the engine's own figures, so keep ours until those arrive.
         if statistics.first_token_seconds is None:
             statistics.first_token_seconds = elapsed
@@ -99,6 +110,7 @@ class TurnRunner:
         elif (decoding := elapsed - statistics.first_token_seconds) >= UPDATE_SECONDS:
             statistics.tokens_per_second = (statistics.reply_tokens - 1) / decoding
         if delta.usage:
+            statistics.prompt_tokens = delta.usage.prompt_tokens
             statistics.reply_tokens, statistics.cached_tokens = delta.usage.completion_tokens, delta.usage.cached_tokens
         if delta.timings:
             statistics.first_token_seconds = delta.timings.first_token_seconds

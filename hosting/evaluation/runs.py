@@ -7,7 +7,8 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Generic, Literal, TypeVar
 
 from engines import CatalogEntry, Engine, EngineError, ModelInfo, ModelPool, Progress
-from hosting.generation import loaded
+from hosting.admission import Ticket, free_ticket
+from hosting.generation import served
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +36,10 @@ class ModelRun(ABC):
     def _show_load(self, progress: Progress) -> None:
         self.state, self.loading = "loading", progress
 
-    async def run(self, pool: ModelPool) -> None:
+    async def run(self, pool: ModelPool, ticket: Ticket | None = None) -> None:
         """A failure ends up in `error`, and is never raised."""
         try:
-            with pool.lease(self.entry.id) as lease:
-                engine = await loaded(lease, self._show_load)
+            async with served(pool, self.entry.id, ticket or free_ticket(), self._show_load) as engine:
                 self.state, self.info = "running", engine.info
                 await self._work(engine)
             self.state = "finished"
@@ -54,9 +54,10 @@ Run = TypeVar("Run", bound=ModelRun)
 
 
 class Evaluation(Generic[Run]):
-    def __init__(self, pool: ModelPool, runs: Iterable[Run]) -> None:
+    def __init__(self, pool: ModelPool, runs: Iterable[Run], ticket: Ticket | None = None) -> None:
+        """`follow` leaves the ticket."""
         self.runs = list(runs)
-        self._pool = pool
+        self._pool, self._ticket = pool, ticket or free_ticket()
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -66,7 +67,7 @@ class Evaluation(Generic[Run]):
 
     async def follow(self, seconds: float) -> AsyncGenerator[None, None]:
         """Do the work, yielding at once, then every so many `seconds`, and last when it has ended. Closing stops it."""
-        self._task = task = asyncio.create_task(self._run())
+        self._task = task = self._ticket.start(self._run())
         try:
             while not task.done():
                 yield
@@ -84,4 +85,4 @@ class Evaluation(Generic[Run]):
 
     async def _run(self) -> None:
         while run := self.current:
-            await run.run(self._pool)
+            await run.run(self._pool, self._ticket)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from engines import CatalogEntry, Engine, ModelPool, RequestError, Sampling
+from hosting.admission import Ticket
 from hosting.evaluation.replies import Reply, write_reply
 from hosting.evaluation.scoring import Score, Text
 
@@ -15,11 +16,11 @@ class StepTrial(Score):
         self.scored = False  # whether the whole text is
         self._sampling, self._refusals = sampling, refusals
 
-    async def run(self, pool: ModelPool) -> None:
+    async def run(self, pool: ModelPool, ticket: Ticket | None = None) -> None:
         if self._refusals:
             self.state = "stopped"
         else:
-            await super().run(pool)
+            await super().run(pool, ticket)
 
     async def _work(self, engine: Engine) -> None:
         try:

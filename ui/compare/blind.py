@@ -4,6 +4,7 @@ import asyncio
 import logging
 from typing import Any
 
+import gradio as gr
 from pydantic import BaseModel, Field
 
 from engines import ModelPool, RequestError
@@ -15,6 +16,7 @@ from ui.compare.draw import Draw
 from ui.compare.round import Arena, Round
 from ui.compare.view import board_script, check_turn, read_request, scripted_view, stream_replies
 from ui.conversation import Text
+from ui.events import admit
 from ui.turn_view import TurnView
 
 log = logging.getLogger(__name__)
@@ -68,7 +70,7 @@ class Blind:
             return {"refusal": f"Your vote was not saved: {error}. The battle is still open, so you can vote again."}
         return self._show(battle)
 
-    def _start(self, data: object) -> Round:
+    def _start(self, data: object, visitor: gr.Request) -> Round:
         request = read_request(_Request, data)
         battle = self._battles.find(request.battle) if request.battle else Battle()
         if battle.outcome or battle.voting.locked():
@@ -79,7 +81,7 @@ class Blind:
             raise LimitError(f"A battle has at most {MAX_MESSAGES} messages. Vote, or start a new battle.")
         for conversation in battle.conversations:
             check_turn(self._limits, conversation, request.message)
-        return Round(self._arena, battle, request.index, request.message)
+        return Round(self._arena, battle, request.index, request.message, admit(visitor, len(SIDES)))
 
     def _show(self, battle: Battle) -> dict[str, Any]:
         sides, hide = {}, self._arena.disguise.turn

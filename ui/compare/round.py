@@ -8,6 +8,7 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass
 
 from engines import GenerationError, ModelPool, Progress, RequestError, Sampling
+from hosting.admission import Ticket
 from hosting.generation import LOAD_POLL_SECONDS
 from ui.compare.battles import SIDES, Battle, Battles
 from ui.compare.disguise import Disguise
@@ -15,7 +16,7 @@ from ui.compare.draw import Draw
 from ui.compare.view import Update
 from ui.conversation import Conversation, Ending
 from ui.turn_view import ShownTurn, TurnView
-from ui.turns import HEARTBEAT_SECONDS, ModelChoice, TurnRunner, follow
+from ui.turns import HEARTBEAT_SECONDS, UPDATE_SECONDS, ModelChoice, TurnRunner, follow
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +40,9 @@ class Round:
     The replies are shown in step, character for character, because speed would tell the smaller model.
     """
 
-    def __init__(self, arena: Arena, battle: Battle, index: int, message: str) -> None:
+    def __init__(self, arena: Arena, battle: Battle, index: int, message: str, tickets: list[Ticket]) -> None:
         self._arena, self._battle, self._index, self._message = arena, battle, index, message
+        self._tickets = tickets
         self._runners: list[TurnRunner] = []
         self._stopped = False
         battle.writer = self
@@ -67,12 +69,17 @@ class Round:
                         sent, sent_at = turns, time.monotonic()
                         yield {"turns": turns, "done": False}
         finally:
+            for ticket in self._tickets:
+                ticket.leave()
             if self._battle.writer is self:
                 self._battle.writer = None
         yield {"turns": self._shown(), "done": True, "battle": self._battle.token}
 
     async def _play(self) -> AsyncGenerator[None, None]:
         models = self._battle.models
+        while not self._stopped and self._tickets[0].progress:  # a draw holds its models in memory, so it comes after
+            yield
+            await asyncio.sleep(UPDATE_SECONDS)
         with closing(self._arena.draw.attempt()) as drawing:
             while not self._stopped and not (models := models or next(drawing)):
                 yield
@@ -83,9 +90,10 @@ class Round:
                 Conversation(system=self._system_prompt(model), turns=conversation.turns[: self._index])
                 for model, conversation in zip(models, self._battle.conversations, strict=True)
             ]
+            sampling = Sampling(max_tokens=REPLY_TOKENS)
             self._runners = [
-                TurnRunner(self._arena.pool, ModelChoice(model, Sampling(max_tokens=REPLY_TOKENS)), past, self._message)
-                for model, past in zip(models, histories, strict=True)
+                TurnRunner(self._arena.pool, ModelChoice(model, sampling), past, self._message, ticket)
+                for model, past, ticket in zip(models, histories, self._tickets, strict=True)
             ]
             async with aclosing(follow(*self._runners)) as moments:
                 async for _ in moments:
@@ -102,11 +110,11 @@ class Round:
             raise RequestError("This battle has gone on in another window. Reload the page to see it.")
         for reply in (runner.turn.reply for runner in self._runners):
             if reply.ending == "failed":
-                log.warning("%s failed in a blind battle: %s", reply.model, reply.error)
+                log.warning("%s failed in a blind battle", reply.model)  # the cause may quote the message
                 # The cause could name the model, or its context length or alphabet.
                 raise GenerationError(
                     "One of the two models could not answer this message. Send it again, reword it, or start a new "
-                    "battle. The server's log has the cause."
+                    "battle."
                 )
             if reply.ending == "stopped" and not reply.text:
                 raise RequestError("")  # nothing to judge: the message goes back in the box, with no complaint
@@ -129,7 +137,9 @@ class Round:
             else (disguise.cut(reply.text, length), None)
             for reply in (runner.turn.reply for runner in self._runners)
         ]
-        progress = None if self._runners else Progress("waiting")
+        # Both sides show the wait of either, since nothing is shown until both have begun.
+        in_line = next(filter(None, (ticket.progress for ticket in self._tickets)), None)
+        progress = in_line or (None if self._runners else Progress("waiting"))
         return {
             side: TurnView(disguise.turn(side, self._message, text, ending)).render(progress)
             for side, (text, ending) in zip(SIDES, visible or [("", None)] * 2, strict=True)

@@ -4,13 +4,16 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, Literal
 
+import gradio as gr
 from pydantic import BaseModel, Field
 
 from engines import EngineError, ModelPool
+from hosting.admission import Ticket
 from hosting.limits import LimitError, Limits
 from ui.compare.column_setup import MAX_COLUMNS, MIN_COLUMNS, ColumnSetup, fill_columns, link_query
 from ui.compare.view import Update, board_script, check_turn, read_request, scripted_view, stream_replies
 from ui.conversation import Conversation, Text
+from ui.events import admit
 from ui.model_card import card_html
 from ui.model_lists import model_list
 from ui.sampling_controls import FORMATS, SLIDERS, starting_values
@@ -35,8 +38,12 @@ class _LinkRequest(BaseModel):
 
 
 class _ColumnReplies:
-    def __init__(self, pool: ModelPool, turns: dict[str, tuple[ModelChoice, Conversation, str]]) -> None:
-        self._runners = {column: TurnRunner(pool, *turn) for column, turn in turns.items()}
+    def __init__(
+        self, pool: ModelPool, turns: dict[str, tuple[ModelChoice, Conversation, str]], tickets: list[Ticket]
+    ) -> None:
+        self._runners = {
+            column: TurnRunner(pool, *turns[column], ticket) for column, ticket in zip(turns, tickets, strict=True)
+        }
 
     def stop(self, column: str | None = None) -> None:
         for name, runner in self._runners.items():
@@ -48,7 +55,10 @@ class _ColumnReplies:
         async with aclosing(follow(*self._runners.values())) as moments:
             async for _ in moments:
                 yield {
-                    "turns": {name: views[name].render(runner.progress) for name, runner in self._runners.items()},
+                    "turns": {
+                        name: views[name].render(runner.progress, runner.token_limit)
+                        for name, runner in self._runners.items()
+                    },
                     "done": all(runner.done for runner in self._runners.values()),
                 }
 
@@ -89,7 +99,7 @@ class SideBySide:
         except (EngineError, LimitError) as error:
             return {"refusal": str(error)}
 
-    def _start(self, data: object) -> _ColumnReplies:
+    def _start(self, data: object, visitor: gr.Request) -> _ColumnReplies:
         request = read_request(_Request, data)
         turns: dict[str, tuple[ModelChoice, Conversation, str]] = {}
         for name, column in request.columns.items():  # all are checked before any starts
@@ -100,4 +110,4 @@ class SideBySide:
                 turns[name] = column.choice(self._pool.catalog), conversation, message
             except EngineError as error:
                 raise type(error)(f"Column {name}: {error}") from None
-        return _ColumnReplies(self._pool, turns)
+        return _ColumnReplies(self._pool, turns, admit(visitor, len(turns)))

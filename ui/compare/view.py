@@ -82,14 +82,14 @@ class Replies(Protocol):
     def stop(self, column: str | None = None) -> None: ...
 
 
-def stream_replies(view: gr.HTML, start: Callable[[object], Replies]) -> None:
+def stream_replies(view: gr.HTML, start: Callable[[object, gr.Request], Replies]) -> None:
     """Answer the view's `submit` and `stop` events. A visitor has one request at a time in each view."""
     running: dict[str | None, Replies] = {}  # by session
 
     async def reply(event: gr.EventData, visitor: gr.Request) -> AsyncGenerator[Update, None]:
         tag, replies = {"id": payload(event)["id"]}, None
         try:
-            replies = start(payload(event))
+            replies = start(payload(event), visitor)
             if previous := running.get(visitor.session_hash):
                 previous.stop()
             running[visitor.session_hash] = replies
