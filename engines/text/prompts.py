@@ -29,6 +29,7 @@ class Prompter:
     vocab_size: int  # the network's, which padding can make larger than the tokenizer's
     empty_prompt_id: int | None = None
     stop: tuple[str, ...] = ()
+    context_note: str = ""  # why the context is shorter than the model's own
 
     def encode(self, prompt: Prompt, chat_format: str | None, reserve: int) -> EncodedPrompt:
         """Refuses a prompt that leaves fewer than `reserve` positions of the context."""
@@ -110,7 +111,7 @@ class Prompter:
     def _overflow(self, size: str) -> ContextLengthError:
         return ContextLengthError(
             f"The prompt has {size}, but this model's context holds {self.context_length:,} tokens, "
-            "the reply included. Shorten the prompt."
+            f"the reply included. Shorten the prompt.{self.context_note and ' '}{self.context_note}"
         )
 
 
