@@ -27,7 +27,7 @@ class Draw:
         try:
             while len(leases) + len(waiting) >= 2:
                 while len(leases) < 2:
-                    leases[waiting[0]] = self._pool.lease(waiting[0])
+                    leases[waiting[0]] = self._pool.lease(waiting[0], wait=False)
                     del waiting[0]
                 ended = [model for model, lease in leases.items() if lease.ready()]
                 failed = [model for model in ended if not self._loaded(model, leases[model])]
