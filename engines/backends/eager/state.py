@@ -5,7 +5,7 @@ from torch import Tensor
 
 from engines.layers import Carry, History, KeyValues
 
-_BUCKET = 128
+_BUCKET = 128  # tokens; the cache memory limit charges a sequence by blocks of this size
 StatePart = History | KeyValues | Carry
 Tensors = dict[StatePart, Tensor]
 
@@ -39,7 +39,7 @@ class TorchState:
     def reserve(self, length: int) -> None:
         if length <= self._capacity:
             return
-        capacity = -(-max(length, self._capacity * 3 // 2) // _BUCKET) * _BUCKET
+        capacity = -(-length // _BUCKET) * _BUCKET
         for part, tensor in self.tensors.items():
             if not isinstance(part, Carry):
                 missing = entries(part, capacity) - tensor.shape[-2]
