@@ -9,9 +9,11 @@ import torch
 from engines.backends import choose_device, choose_placement
 from engines.backends.quantize import weight_bytes
 from engines.blueprint import Blueprint
+from engines.cache_size import default_cache_memory, estimate_footprint
 from engines.catalog import CatalogEntry
 from engines.decoding.loop import ComputeLoop
-from engines.decoding.scheduler import PREFIX_BUDGET, Scheduler, is_out_of_memory
+from engines.decoding.scheduler import Scheduler, is_out_of_memory
+from engines.decoding.state_budget import ORDINARY_TOKENS, Footprint
 from engines.errors import EngineError, NotEnoughMemoryError, UnsupportedError
 from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, builder, detect
 from engines.files.model_files import ModelFiles
@@ -26,6 +28,7 @@ from engines.loading import LoadOptions
 from engines.local import LocalEngine
 from engines.machine import compute_threads, format_bytes
 from engines.protocol import Capability, ModelInfo, Progress
+from engines.room import OverBudgetError
 from engines.settings import BASE_DEFAULTS
 from engines.text.prompts import Prompter
 
@@ -40,6 +43,7 @@ class _Running:
     scheduler: Scheduler
     notes: tuple[str, ...]
     details: dict[str, Any]
+    short_context: int | None = None  # if the cache memory cannot hold the model's own
 
 
 def assemble(
@@ -90,20 +94,35 @@ def _start_network(
 ) -> _Running:
     placement = choose_placement(options, parameters)
     size = weight_bytes(network, placement.precision)
-    prefix_budget = min(PREFIX_BUDGET, max(size, PREFIX_BUDGET // 8))
-    reserve(size + prefix_budget)
+    estimate = estimate_footprint(network, placement.backend, placement.precision)
+    cache = (
+        default_cache_memory(estimate, context_length, size) if options.cache_memory is None else options.cache_memory
+    )
+    try:
+        reserve(size + cache)
+    except OverBudgetError as error:
+        cache = error.budget - size  # a default gives way, as long as an ordinary conversation fits
+        if options.cache_memory is not None or cache < estimate.of(min(context_length, ORDINARY_TOKENS)):
+            raise
+        reserve(error.budget)
     if size > (free := placement.free_bytes()):
         raise NotEnoughMemoryError(
             f"{entry.name} needs {format_bytes(size)} at {placement.precision}, "
             f"but only {format_bytes(free)} of memory is free. {_LESS_MEMORY}"
         )
     report(Progress("compiling" if placement.backend == "native" else "loading"))
-    scheduler = Scheduler(placement.place(network, context_length), prefix_budget=prefix_budget)
-    details = {"device": str(placement.device), "precision": placement.precision, "backend": placement.backend}
-    sizes = {"parameters": parameters, "memory_bytes": size}
-    return _Running(
-        scheduler, tuple(placement.notes), {**details, **sizes, "capabilities": (*_CAPABILITIES, "prefix_reuse")}
-    )
+    runner = placement.place(network, context_length)
+    footprint = Footprint.measure(runner)
+    if not (longest := footprint.longest(cache, context_length)):
+        raise NotEnoughMemoryError(
+            f"{entry.name} needs {footprint.of(1):,} bytes for the shortest conversation, "
+            f"but its cache memory is {cache:,}. Raise --cache-memory."
+        )
+    scheduler = Scheduler(runner, prefix_budget=cache, cache_memory=cache, footprint=footprint)
+    details: dict[str, Any] = {"device": str(placement.device), "precision": placement.precision}
+    details |= {"backend": placement.backend, "parameters": parameters, "memory_bytes": size}
+    details["capabilities"] = (*_CAPABILITIES, "prefix_reuse")
+    return _Running(scheduler, tuple(placement.notes), details, longest if longest < context_length else None)
 
 
 def _start_foreign(model: ForeignModel, options: LoadOptions, reserve: Callable[[int], None]) -> _Running:
@@ -128,6 +147,13 @@ def _start_foreign(model: ForeignModel, options: LoadOptions, reserve: Callable[
 
 def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: _Running) -> LocalEngine:
     tokenizer, formats = blueprint.tokenizer, blueprint.chat_formats
+    context_length, notes, context_note = blueprint.context_length, (*blueprint.notes, *running.notes), ""
+    if running.short_context:
+        context_note = (
+            f"The server's --cache-memory holds {running.short_context:,} of the {context_length:,} tokens "
+            "that this model could read."
+        )
+        context_length, notes = running.short_context, (*notes, context_note)
     markers = entry.reasoning_markers or blueprint.reasoning_markers
     tokenizer.show(markers or ())
     stop_ids = [token for token in blueprint.stop_ids if token is not None and 0 <= token < tokenizer.size]
@@ -135,13 +161,13 @@ def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: _Ru
         id=entry.id,
         family=family,
         architecture=blueprint.architecture,
-        context_length=blueprint.context_length,
+        context_length=context_length,
         vocab_size=tokenizer.size,
         kind="chat" if blueprint.template else "base",
         chat_formats=tuple(formats),
         reasoning_markers=markers,
         defaults=entry.sampling.over(blueprint.defaults.over(BASE_DEFAULTS)),
-        notes=(*blueprint.notes, *running.notes),
+        notes=notes,
         start_token_id=blueprint.start_id,
         end_token_id=next(iter(stop_ids), None),
         chat_template=blueprint.template.source if blueprint.template else None,
@@ -149,6 +175,6 @@ def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: _Ru
     )
     width = blueprint.network.vocab_size
     prompter = Prompter(
-        tokenizer, formats, blueprint.context_length, width, blueprint.empty_prompt_id, blueprint.stop_strings
+        tokenizer, formats, context_length, width, blueprint.empty_prompt_id, blueprint.stop_strings, context_note
     )
     return LocalEngine(info, prompter, stop_ids, running.scheduler)

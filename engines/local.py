@@ -26,7 +26,10 @@ class LocalEngine(TextSide):
         self.scheduler = scheduler
 
     def activity(self) -> Activity:
-        return Activity(len(self.scheduler.running), len(self.scheduler.waiting), self.scheduler.prefixes.nbytes)
+        scheduler = self.scheduler
+        return Activity(
+            len(scheduler.running), len(scheduler.waiting), scheduler.prefixes.nbytes, scheduler.memory.taken
+        )
 
     def stream(
         self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None

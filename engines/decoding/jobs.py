@@ -28,6 +28,7 @@ class Job(ABC):
     """One sequence. Other threads only set `cancelled`; the rest belongs to the thread that steps."""
 
     state: State  # given on admission
+    room: int  # tokens for which memory is set aside, from admission on
     uses_prefixes = True
 
     def __init__(self, ids: Sequence[int], logits_from: int) -> None:
@@ -35,11 +36,16 @@ class Job(ABC):
         self.prompt_length = len(ids)
         self.logits_from = logits_from  # the first position whose logits it needs
         self.cached_tokens = 0
+        self.restarted = False
         self.cancelled = False
 
     @property
     def pending(self) -> int:
         return len(self.ids) - self.state.length
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Its state is lost, or half written. Move `logits_from` past the rows that it has accepted."""
 
     @abstractmethod
     def accept(self, logits: np.ndarray) -> None:
@@ -82,6 +88,12 @@ class Generation(Job):
         self._prompt_logprobs: list[TokenLogprob] = []
         self._arrived = time.perf_counter()
         self._first_token_at = 0.0
+
+    def restart(self) -> None:
+        if len(self.ids) > self.prompt_length:
+            self.logits_from = len(self.ids) - 1
+        elif self._settings.prompt_logprobs is not None:
+            self.logits_from = len(self._prompt_logprobs)
 
     def accept(self, logits: np.ndarray) -> None:
         if self._settings.prompt_logprobs is not None:
@@ -136,10 +148,14 @@ class Reading(Job):
         deliver: Callable[[object], None],
     ) -> None:
         super().__init__(ids, logits_from)
-        self._digest, self._deliver = digest, deliver
+        self._digest, self._deliver, self._read = digest, deliver, logits_from
+
+    def restart(self) -> None:
+        self.logits_from = self._read
 
     def accept(self, logits: np.ndarray) -> None:
-        self._deliver(self._digest(self.state.length - len(logits), logits))
+        self._read = self.state.length
+        self._deliver(self._digest(self._read - len(logits), logits))
         if not self.pending:
             self._deliver(None)
 

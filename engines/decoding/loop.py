@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import threading
+import time
 import weakref
 from typing import TYPE_CHECKING
 
@@ -25,8 +26,7 @@ class ComputeLoop:
     def wake(self, scheduler: "Scheduler") -> None:
         """Step a scheduler until it has no more work."""
         with self._changed:
-            if scheduler not in self._active:
-                self._active.append(scheduler)
+            self._active.setdefault(scheduler, min(self._active.values(), default=0.0))
             if self._thread is None:
                 self._thread = threading.Thread(target=self._serve, name="terrarium-loop", daemon=True)
                 self._thread.start()
@@ -34,7 +34,7 @@ class ComputeLoop:
 
     def reset(self) -> None:
         self._changed = threading.Condition()
-        self._active: list[Scheduler] = []
+        self._active: dict[Scheduler, float] = {}  # the seconds that each has had while others waited
         self._thread = None
         self._stopping = False
 
@@ -47,24 +47,29 @@ class ComputeLoop:
             thread.join(_IDLE_SECONDS)
 
     def _serve(self) -> None:
-        while self._take_turns():
+        while self._take_turn():
             pass
 
-    def _take_turns(self) -> bool:
+    def _take_turn(self) -> bool:
+        """Models get equal time rather than equal steps, since a chunk of prefill lasts as long as dozens of tokens."""
         with self._changed:
-            self._active = [scheduler for scheduler in self._active if scheduler.busy]
+            self._active = {scheduler: had for scheduler, had in self._active.items() if scheduler.busy}
             if not self._active and not self._stopping:
                 self._changed.wait(_IDLE_SECONDS)
             if not self._active or self._stopping:
                 self._thread = None
                 return False
-            turn = list(self._active)
-        for scheduler in turn:
-            try:
-                scheduler.step()
-            except BaseException:  # a step handles its jobs' failures; nothing else may strand the other models
-                log.exception("The scheduler failed, and its model is closed")
-                scheduler.close()
+            alone = len(self._active) == 1
+            scheduler = next(iter(self._active)) if alone else min(self._active, key=self._active.__getitem__)
+        started = 0.0 if alone else time.perf_counter()
+        try:
+            scheduler.step(shared=not alone)
+        except BaseException:  # a step handles its jobs' failures; nothing else may strand the other models
+            log.exception("The scheduler failed, and its model is closed")
+            scheduler.close()
+        if not alone:
+            with self._changed:
+                self._active[scheduler] += time.perf_counter() - started
         return True
 
 

@@ -48,8 +48,12 @@ class PrefixCache:
         if not state.length or new.nbytes > self.budget or any(self._covers(old, new) for old in self._entries):
             return
         self._entries = [old for old in self._entries if not self._covers(new, old)] + [new]
-        while self.nbytes > self.budget or len(self._entries) > _MOST_ENTRIES:
-            del self._entries[0]
+        self.trim(self.budget)
+
+    def trim(self, room: int) -> None:
+        """Drop entries until the rest take at most `room` bytes."""
+        while self.nbytes > room or len(self._entries) > _MOST_ENTRIES:
+            self._entries = self._entries[1:]
 
     def clear(self) -> None:
         self._entries = []

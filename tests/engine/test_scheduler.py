@@ -4,36 +4,16 @@ import asyncio
 import threading
 import time
 import weakref
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from engines import Delta, GenerationError, NotEnoughMemoryError, Sampling, load
-from engines.decoding.scheduler import CHUNK, MAX_RUNNING
+from engines import GenerationError, NotEnoughMemoryError, Sampling, load
+from engines.decoding.scheduler import CHUNK, MAX_RUNNING, SHARED_CHUNK
 from tests.support.models import GOLDEN, expected, greedy, text_of
 from tests.support.scripted import ScriptedState, scripted_engine
-
-
-class Client:
-    """Submits a job without waking the compute loop."""
-
-    def __init__(self, engine, prompt, **settings):
-        self.items = []
-        self.job = engine.generation(prompt, Sampling(**settings))(self.items.append)
-        engine.scheduler.submit(self.job)
-
-    @property
-    def deltas(self):
-        return [item for item in self.items if isinstance(item, Delta)]
-
-    @property
-    def text(self):
-        return text_of(self.deltas)
-
-
-def step(engine, count=None):
-    while engine.scheduler.busy and count != 0:
-        engine.scheduler.step()
-        count = count and count - 1
+from tests.support.stepping import Client, step
 
 
 def wait_until_idle(engine):
@@ -135,6 +115,71 @@ def test_a_failed_step_fails_its_requests_and_a_later_try_succeeds(engine, monke
         with pytest.raises(GenerationError, match="ZeroDivisionError"):
             list(engine.stream("a"))
     assert text_of(engine.stream("a", Sampling(max_tokens=2))) == "aa"
+
+
+def test_a_step_that_one_sequence_breaks_fails_that_one_alone(monkeypatch):
+    engine, want = load(GOLDEN / "qed"), expected("qed")
+    run, poison = engine.scheduler.runner.step, 7
+
+    def step_or_fail(segments):
+        logits = run(segments)  # so that every state has moved on
+        return 1 / 0 if any(list(ids) == [poison] * 3 for _, ids, _ in segments) else logits
+
+    monkeypatch.setattr(engine.scheduler.runner, "step", step_or_fail)
+    sound = Client(engine, want["prompt"], temperature=0, repetition_penalty=1.0, max_tokens=24)
+    step(engine, 5)
+    echoing, broken = Client(engine, want["ids"][:50], prompt_logprobs=0, max_tokens=1), Client(engine, [poison] * 3)
+    engine.scheduler.chunk = 30
+    step(engine)
+    assert [type(item) for item in broken.items] == [GenerationError]
+    assert sound.text == want["greedy_text"]
+    echoed = [token.logprob for token in echoing.deltas[0].prompt_logprobs]
+    assert echoed == pytest.approx(engine.score(want["ids"][:50]), abs=1e-4)
+
+
+def test_a_panic_in_a_step_leaves_the_model_running(engine, monkeypatch):
+    class Panic(BaseException): ...
+
+    def panic(segments):
+        raise Panic
+
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.scheduler.runner, "step", panic)
+        with pytest.raises(GenerationError, match="Panic"):
+            list(engine.stream("a"))
+    assert text_of(engine.stream("a", Sampling(max_tokens=2))) == "aa"
+
+
+def test_a_reader_that_stalls_holds_neither_a_place_nor_state(engine):
+    stalled = engine.stream("a")
+    next(stalled)
+    wait_until_idle(engine)
+    assert engine.activity().running == 0
+    assert text_of(stalled) == "a" * 399
+
+
+def test_models_share_the_loop_by_time_so_a_long_prompt_slows_another_model_by_half(monkeypatch):
+    """On a clock that only steps move, by one second a row."""
+    reading, talking = scripted_engine("reading", "x"), scripted_engine("talking", "y" * 400)
+    clock, steps, both_submitted = [0], [], threading.Event()
+    monkeypatch.setattr("engines.decoding.loop.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+
+    def timed(name, run, segments):
+        both_submitted.wait()
+        steps.append((name, rows := sum(len(segment.ids) for segment in segments)))
+        clock[0] += rows
+        return run(segments)
+
+    for engine, prompt in ((reading, "b" * 2000), (talking, "a")):
+        engine.scheduler.runner.step = partial(timed, engine.info.id, engine.scheduler.runner.step)
+        Client(engine, prompt)
+        engine.scheduler.loop.wake(engine.scheduler)
+    both_submitted.set()
+    wait_until_idle(reading)
+    talked = [index for index, (name, _) in enumerate(steps) if name == "talking"]
+    between = [rows for name, rows in steps[talked[0] : talked[-1]] if name == "reading"]
+    assert max(between) == SHARED_CHUNK
+    assert sum(between) == pytest.approx(len(talked), abs=2 * SHARED_CHUNK)
 
 
 def gated_engine():
