@@ -45,12 +45,11 @@ def with_cluster(settings: Settings, given: Mapping[str, Any]) -> Settings:
     )
     _check(cluster, settings.load_options.device)
     limits, most = settings.limits, cluster.most_replicas
-    defaults = {
-        "running_requests": limits.running_requests * most,
-        "waiting_requests": limits.traffic(public=not settings.private).waiting_requests * most,
-    }
-    scaled: dict[str, Any] = {name: value for name, value in defaults.items() if name not in given}
-    return replace(settings, cluster=cluster, limits=replace(limits, **scaled))
+    if "running_limit" not in given:
+        limits = replace(limits, running_requests=most * limits.running_requests)
+    if "waiting_limit" not in given:
+        limits = replace(limits, waiting_requests=most * limits.traffic(public=not settings.private).waiting_requests)
+    return replace(settings, cluster=cluster, limits=limits)
 
 
 def _check(cluster: ClusterOptions, device: str) -> None:

@@ -12,7 +12,7 @@ from engines.cluster.options import ClusterOptions
 from engines.errors import LoadError
 
 _ANSWER_SECONDS = 5
-_JOIN_SECONDS = 30  # Ray itself would go on trying for many minutes
+JOIN_SECONDS = 30  # Ray itself would go on trying for many minutes
 _OBJECT_STORE_BYTES = 256 << 20  # only logits and tokenizers pass through it
 
 
@@ -22,6 +22,7 @@ def connect(options: ClusterOptions) -> Callable[[], None]:
     if options.is_local:
         # Whatever its name says, this holds on every system: Ray then listens on loopback, not on an outside address.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ.setdefault("RAY_AUTH_MODE", "token")  # Serve still gives each replica a port on every address
     elif options.address != "auto":
         _knock(options.address)
     import ray
@@ -79,9 +80,9 @@ def _join(address: str) -> None:
 
     threading.Thread(target=join, name="terrarium-join", daemon=True).start()
     try:
-        joined.result(_JOIN_SECONDS)
+        joined.result(JOIN_SECONDS)
     except Exception as error:
-        cause = first_line(error) if joined.done() else f"it did not answer as Ray in {_JOIN_SECONDS} seconds"
+        cause = first_line(error) if joined.done() else f"it did not answer as Ray in {JOIN_SECONDS} seconds"
         raise _unreachable(address, cause) from None
 
 

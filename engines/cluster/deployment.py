@@ -55,6 +55,7 @@ class Deployment:
             max_constructor_retry_count=3,
             logging_config=_QUIET,
         )
+        logging.getLogger("ray.serve").setLevel(logging.WARNING)
         serve.start(proxy_location="Disabled", logging_config=_QUIET)  # we use handles, so Serve needs no port
         _remove_abandoned()
         target = serve.RunTarget(replicas.bind(setup, threads, gpus), self._name, route_prefix=None)

@@ -1,16 +1,21 @@
 """The real server on loopback, over scripted and golden models, with clients for it."""
 
 import json
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryDirectory
 
 import httpx
 import openai
 
 from cli.serve import launch
-from engines import Catalog, CatalogEntry, SourceError, load_entry
+from engines import Catalog, CatalogEntry, ReplicaSetup, SourceError, load_entry
+from hosting.cluster_pool import ClusterPool
 from hosting.counted_pool import CountedPool
 from hosting.settings import Settings
+from tests.cluster.support import INSIDE, SharedList
 from tests.page.site import ROOT, Model, last_message
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -65,17 +70,41 @@ class Server:
             return lease.engine()
 
 
+def _load(models, entry, options, report, reserve):
+    if entry.id in models:
+        return models[entry.id].load(entry.id, report, reserve)
+    return load_entry(entry, options, report, reserve)
+
+
+def _load_copy(models, *arguments):
+    """Serve pickles a replica's arguments again, which a model that holds its engine would not survive."""
+    return _load(deepcopy(models), *arguments)
+
+
+@contextmanager
+def _pool(models, real, cluster):
+    scripted = [CatalogEntry(name, name, "unused", aliases=(f"{name}-alias",)) for name in models]
+    catalog = Catalog([*scripted, *real])
+    if not cluster:
+        with closing(CountedPool(catalog, loader=partial(_load, models))) as pool:
+            yield pool
+        return
+    assert INSIDE
+    with TemporaryDirectory() as folder:
+        for number, model in enumerate(models.values()):
+            model.prompts = SharedList(f"{folder}/{number}")
+        with closing(ClusterPool(catalog, cluster, ReplicaSetup(loader=partial(_load_copy, models)))) as pool:
+            yield pool
+
+
 @contextmanager
 def running_server(models, real=(), **settings):
     """`real` are catalog entries that load as they would in use."""
+    with _pool(models, real, settings.get("cluster")) as pool:
+        yield from _serve(pool, models, settings)
 
-    def load(entry, options, report, reserve):
-        if entry.id in models:
-            return models[entry.id].load(entry.id, report, reserve)
-        return load_entry(entry, options, report, reserve)
 
-    scripted = [CatalogEntry(name, name, "unused", aliases=(f"{name}-alias",)) for name in models]
-    pool = CountedPool(Catalog([*scripted, *real]), loader=load)
+def _serve(pool, models, settings):
     page = launch(Settings(**settings), pool)
     url, key = page.local_url.rstrip("/"), settings.get("api_key")
     try:
@@ -86,7 +115,6 @@ def running_server(models, real=(), **settings):
             yield Server(url, pool, models, http, client)
     finally:
         page.close(verbose=False)
-        pool.close()
 
 
 def golden_entries():

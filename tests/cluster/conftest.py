@@ -1,0 +1,3 @@
+from tests.cluster.support import INSIDE
+
+collect_ignore = [] if INSIDE else ["inside"]
