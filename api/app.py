@@ -15,6 +15,7 @@ from api import tokenizer, worker
 from api.errors import OPENAI_ROOTS, explain, root_of
 from api.front import Front, PageLimits
 from api.gate import OPEN_PATH, Gate
+from api.guard import Guard
 from api.health import Health
 from api.metrics import Metrics
 from api.openai import chat, completions, models
@@ -30,7 +31,7 @@ _THREADS = 64  # Python gives two cores six, which a few long texts to tokenize 
 _ERRORS: dict[int | str, dict] = {"4XX": {"description": "A bad request"}, 503: {"description": "Busy, or no model"}}
 
 
-def create_api(pool: ModelPool, settings: Settings) -> FastAPI:
+def create_api(pool: ModelPool, settings: Settings, guard: Guard | None = None) -> FastAPI:
     api = FastAPI(title="Terrarium", version="1", docs_url=None, redoc_url=None, responses=_ERRORS)
     api.state.pool, api.state.settings, api.state.counters = pool, settings, counters_of(pool)
     api.state.admission = Admission(settings.limits, api.state.counters, public=is_public(settings))
@@ -50,7 +51,7 @@ def create_api(pool: ModelPool, settings: Settings) -> FastAPI:
     # The gate answers for every other exception.
     api.add_exception_handler(RequestValidationError, _refuse)
     api.add_exception_handler(HTTPException, _refuse)
-    api.add_middleware(Gate, settings=settings, count_response=metrics.count_response)
+    api.add_middleware(Gate, settings=settings, count_response=metrics.count_response, guard=guard)
     return api
 
 
@@ -72,7 +73,7 @@ def in_front_of_page(api: FastAPI) -> Callable[[FastAPI], AbstractAsyncContextMa
 
         gradio_app.middleware_stack = Front(dispatch, admission)
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
-        sweeping = asyncio.create_task(queue.drop_unread())
+        sweeping = asyncio.create_task(queue.keep_sweeping())
         try:
             yield
         finally:

@@ -1,4 +1,4 @@
-"""What every API request passes through: origin, key, body, and an end to its work if the client leaves."""
+"""What every API request passes through: origin, key or login, body, and an end to its work if the client leaves."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,9 +9,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.access import check_key, cross_origin_headers, preflight_headers
+from api.access import check_host, cross_origin_headers, preflight_headers
 from api.bodies import read_json_body
 from api.errors import explain
+from api.guard import Guard
 from hosting.settings import Settings
 
 OPEN_PATH = "/health"
@@ -20,7 +21,10 @@ OPEN_PATH = "/health"
 class Gate:
     """ASGI middleware. A route finds an exit stack in `request.state.cleanup`, closed however the request ends."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, count_response: Callable[[Scope, int], None]) -> None:
+    def __init__(
+        self, app: ASGIApp, settings: Settings, count_response: Callable[[Scope, int], None], guard: Guard | None = None
+    ) -> None:
+        self._guard = guard or Guard(settings)
         self._app, self._settings, self._count_response = app, settings, count_response
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -36,12 +40,14 @@ class Gate:
             await send(message)
 
         try:
+            if self._settings.private and not self._settings.api_key:  # no outsider's page has the key
+                check_host(request.headers)
             added_headers.update(cross_origin_headers(request.headers, self._settings.allowed_origins))
             if request.method == "OPTIONS" and "access-control-request-method" in request.headers:
                 await Response(status_code=204, headers=preflight_headers(request.headers))(scope, receive, answer)
                 return
             if scope["path"] != OPEN_PATH:
-                check_key(request.headers, self._settings.api_key)
+                self._guard.check_api(request)
             body = await read_json_body(request, self._settings.limits.body_bytes)
             MutableHeaders(scope=scope)["content-type"] = "application/json"
             async with AsyncExitStack() as request.state.cleanup:

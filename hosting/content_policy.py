@@ -1,18 +1,24 @@
 """A Content-Security-Policy header: a second guard, behind escaping, against text that makes browsers fetch things."""
 
+from collections.abc import Collection
+
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-GRADIO_BUCKET = "https://gradio.s3-us-west-2.amazonaws.com"  # where a shared page gets Gradio's own files
+_POLICY = (
+    "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; "  # Gradio evaluates inline scripts
+    "frame-src 'none'; object-src 'none'; form-action 'self'"
+)
+_LOCAL_PAGES = ("'self'", "http://localhost:*", "http://127.0.0.1:*")  # such as a notebook
 
 
 class ContentPolicy:
-    """ASGI middleware. Scripts are left alone, because Gradio evaluates inline ones."""
+    """ASGI middleware. The page may ask nothing of another server."""
 
-    def __init__(self, app: ASGIApp, *, shared: bool) -> None:
+    def __init__(self, app: ASGIApp, *, private: bool, allowed_origins: Collection[str]) -> None:
         self._app = app
-        sources = "'self' data: blob:" + (f" {GRADIO_BUCKET}" if shared else "")
-        policy = f"img-src {sources}; media-src {sources}; frame-src 'none'; object-src 'none'; form-action 'self'"
-        self._header = (b"content-security-policy", policy.encode())
+        # Only a private page can add models, so only there could a site that frames it gain from a misled click.
+        framing = f"; frame-ancestors {' '.join((*_LOCAL_PAGES, *allowed_origins))}" if private else ""
+        self._header = (b"content-security-policy", (_POLICY + framing).encode())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:

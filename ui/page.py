@@ -1,18 +1,20 @@
 """The frame that holds the tabs."""
 
+import sys
 from html import escape
 from typing import Any
 
 import gradio as gr
 
 from engines import ModelPool
+from hosting.public_address import PublicAddress
 from hosting.settings import Settings
-from ui.assets import read_assets
 from ui.chat import ChatTab
 from ui.compare import CompareTab
 from ui.evaluate import EvaluateTab
 from ui.events import BACKGROUND
 from ui.links import TABS, read_link
+from ui.masthead import masthead
 from ui.playground import PlaygroundTab
 from ui.server_status import StatusTab
 from ui.workshop import WorkshopTab
@@ -27,14 +29,9 @@ _BUILDERS = {
 }
 
 
-def build_page(pool: ModelPool, settings: Settings) -> gr.Blocks:
+def build_page(pool: ModelPool, settings: Settings, address: PublicAddress | None = None) -> gr.Blocks:
     with gr.Blocks(title="Terrarium", analytics_enabled=False, fill_width=True) as page:
-        gr.HTML(
-            html_template=f'<header class="masthead">{read_assets("logo.svg")}<h1>Terrarium</h1>'
-            "<p>Small language models, up close</p></header>",
-            apply_default_css=False,
-            js_on_load=read_assets("address.js"),
-        )
+        masthead(settings, address or PublicAddress())
         # The browser builds a tab's components when it is first opened, so the other tabs cost the first load little.
         with gr.Tabs(elem_id="tabs", overflow_behavior="wrap") as tabs:
             for name in TABS:
@@ -49,4 +46,5 @@ def build_page(pool: ModelPool, settings: Settings) -> gr.Blocks:
 
         page.load(follow_link, None, tabs, **BACKGROUND).then(None, js="() => dispatchEvent(new Event('link-read'))")
     # By default each handler serves one visitor at a time. The engine batches them instead.
-    return page.queue(default_concurrency_limit=None)
+    # On ZeroGPU, a queue with no `max_size` would hold a single event.
+    return page.queue(default_concurrency_limit=None, max_size=sys.maxsize)

@@ -98,8 +98,10 @@ def blamed(folder: Path, kind: type[EngineError]) -> Iterator[None]:
             raise
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if _is_own(frame.filename, folder)]
-        lines = traceback.format_list(own or frames[-3:]) + traceback.format_exception_only(error)
-        log.error("The model's code failed:\n%s", "".join(lines).rstrip())
+        words = "".join(traceback.format_exception_only(error)).rstrip()
+        lines = "".join(traceback.format_list(own or frames[-3:]))
+        marks = {} if kind is LoadError else {"may_quote_prompt": words.removeprefix(f"{type(error).__name__}: ")}
+        log.error("The model's code failed:\n%s%s", lines, words, extra=marks)
         where = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
         missing = f" (no module {error.name})" if isinstance(error, ModuleNotFoundError) else ""
         if isinstance(error, ModuleNotFoundError) and any(folder.glob(f"{error.name}*")):

@@ -3,9 +3,11 @@
 import asyncio
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import replace
 
 from engines import CatalogEntry, Engine, Finding, ModelPool, check_engine
 from hosting.evaluation.runs import ModelRun
+from hosting.host_paths import without_paths
 
 
 class Checkup(ModelRun):
@@ -34,4 +36,5 @@ class Checkup(ModelRun):
             for finding in findings:
                 if self.state != "running":
                     break
-                self.findings.append(finding)
+                # A check may load the model itself, and so quote a failure that the pool has not seen.
+                self.findings.append(replace(finding, advice=without_paths(finding.advice)))

@@ -1,83 +1,210 @@
-"""What the server exposes, and the share link."""
+"""What the server exposes: to other sites' pages, to visitors, and in its log."""
 
+import logging
 import re
+import tempfile
+import uuid
+from dataclasses import replace
 from pathlib import Path
 
-import gradio
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from hosting.content_policy import GRADIO_BUCKET
-from hosting.limits import Limits
-from tests.page.site import Model, serving
+from cli.options import UsageError
+from cli.serve import read_settings
+from engines import CheckpointError, Finding, Progress
+from hosting.host_paths import without_paths
+from tests.api.server import HELLO
+from tests.page.site import ROOT, Gate, Model, running_app, serving
 
-FRONTEND = Path(gradio.__file__).with_name("templates") / "frontend"
-
-
-@pytest.fixture
-def tunnels(monkeypatch):
-    """No test may open a real link."""
-    opened = []
-
-    def setup_tunnel(local_host, local_port, **relay):
-        opened.append((local_host, local_port))
-        return "https://stand-in.invalid"
-
-    monkeypatch.setattr("gradio.networking.setup_tunnel", setup_tunnel)
-    return opened
+SECRET_FOLDER = "/srv/Jane Doe/models"
 
 
-def test_nothing_is_shared_tracked_or_uploaded_by_default(serve, tunnels, monkeypatch):
-    monkeypatch.setenv("GRADIO_SHARE", "true")
-    with httpx.Client(base_url=serve({"chat": Model()})) as client:
-        config = client.get("config").json()
-        assert (config["analytics_enabled"], config["run_history"]) == (False, False)
-        assert client.get("monitoring/summary").status_code == 403
-        assert (
-            client.post("gradio_api/upload", files={"files": ("big.txt", b"x" * (Limits.upload_bytes + 1))}).status_code
-            == 413
+def gradio_routes(page):
+    """Every (method, path) that Gradio has, with 1 for each parameter."""
+    found = set()
+
+    def collect(routes):
+        for route in routes:
+            if inner := getattr(route, "original_router", None):
+                collect(inner.routes)
+            else:
+                found.update((method, re.sub(r"\{.*?\}", "1", route.path)) for method in route.methods - {"HEAD"})
+
+    collect(page.app.routes)
+    return sorted(found)
+
+
+@pytest.fixture(scope="module")
+def private():
+    with serving({"chat": (model := Model())}) as page, httpx.Client(base_url=page.local_url) as client:
+        yield page, client, model
+
+
+def test_nothing_is_tracked_or_uploaded(private):
+    _, client, _ = private
+    config = client.get("config").json()
+    assert (config["analytics_enabled"], config["run_history"], config["show_error"]) == (False, False, False)
+    assert client.get("monitoring/summary").status_code == 403
+    assert client.post("gradio_api/upload", files={"files": ("small.txt", b"x")}).status_code == 413
+
+
+def test_gradios_file_routes_are_closed_even_for_its_own_folders(private):
+    page, client, _ = private
+    (cache := Path(page.app.uploaded_file_dir)).mkdir(exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=cache, suffix=".txt") as file:  # as another Gradio app's upload lies there
+        for path in (f"file={file.name}", f"file/{file.name}", f"file={ROOT / 'app.py'}"):
+            assert client.get(f"gradio_api/{path}").status_code == 403
+    unused = re.compile("proxy|stream|deep_link|recording|vibe|reload|progress|custom_component|token")
+    routes = [route for route in gradio_routes(page) if unused.search(route[1])]
+    assert len(routes) > 15
+    assert {client.request(*route).json()["detail"] for route in routes} == {"This route of Gradio's is closed."}
+    assert client.get("static/..%2F..%2F..%2Froutes.py").status_code in (403, 404)
+
+
+@pytest.mark.parametrize("path", ["", "config", "v1/models", "health"])
+def test_a_private_server_answers_only_to_this_machines_names(private, path):
+    _, client, _ = private
+    for name in ("localhost:1", "127.0.0.1", "[::1]:7860", "lab.localhost"):
+        assert client.get(path, headers={"Host": name}).is_success
+    for name in ("other.test", "localhost.test", "127.0.0.1.test:7860", "["):
+        # A page that has pointed its own name at this machine may add any header.
+        refusal = client.get(path, headers={"Host": name, "X-Forwarded-Host": "localhost"})
+        assert (refusal.status_code, "--public-url" in refusal.text) == (403, True)
+
+
+def test_another_sites_page_cannot_use_or_frame_a_private_server(private, new_visitor):
+    page, client, model = private
+    [index] = [event["id"] for event in client.get("config").json()["dependencies"] if event["api_name"] == "chat"]
+    visitor, statuses = new_visitor(), []
+    visitor.page.on("response", lambda response: response.request.method == "POST" and statuses.append(response.status))
+    # The API's refusal of a strange name serves as the other site: it has no content policy.
+    assert visitor.page.goto(f"http://other.test:{page.server_port}/health").status == 403
+
+    event = {"fn_index": index, "data": ["hi", None, None, None, None], "session_hash": uuid.uuid4().hex}
+    for path, body in (("gradio_api/queue/join", event), ("v1/chat/completions", {"model": "chat", "messages": HELLO})):
+        visitor.page.evaluate(
+            "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body: new Blob([JSON.stringify(body)])})",
+            [page.local_url + path, body],
         )
-    assert tunnels == []
+    assert (statuses, model.prompts) == ([403, 403], [])
+    with visitor.page.expect_console_message(lambda message: "frame-ancestors" in message.text):
+        visitor.page.set_content(f'<iframe src="{page.local_url}"></iframe>')
 
 
-def test_a_shared_page_works_and_still_blocks_outside_images(servers, new_visitor, tunnels, capsys):
-    page = servers.enter_context(serving({"chat": Model()}, share=True))
-    assert tunnels == [("127.0.0.1", page.server_port)]
-    assert "https://stand-in.invalid" in capsys.readouterr().out
-
-    def from_installed_files(route):
-        """A shared page asks Gradio's bucket for its scripts. This answers in the browser, with no network."""
-        path = route.request.url.removeprefix(f"{GRADIO_BUCKET}/").removeprefix(f"{gradio.__version__}/")
-        headers = {"access-control-allow-origin": "*"}
-        if path != "gradio.js":
-            return route.fulfill(path=FRONTEND / path, headers=headers)
-        entry = re.search(r'src="(\./assets/index[^"]+)"', (FRONTEND / "index.html").read_text())[1]
-        return route.fulfill(body=f'import "{entry}";', content_type="text/javascript", headers=headers)
-
-    visitor = new_visitor()
-    visitor.page.route(lambda url: not url.startswith(page.local_url), lambda route: route.abort())
-    visitor.page.route(f"{GRADIO_BUCKET}/**", from_installed_files)
-    expect(visitor.open(page.local_url).ask("hi")).to_have_text("Hello.")
-    assert any(request.startswith(GRADIO_BUCKET) for request in visitor.requests)
-
-    # The same server under another name is another origin.
-    blocked = visitor.page.evaluate(
-        """address => new Promise((resolve) => {
-            document.addEventListener("securitypolicyviolation", (event) => resolve(event.effectiveDirective));
-            setTimeout(resolve, 20000);
-            new Image().src = address;
-        })""",
-        f"http://localhost:{page.server_port}/favicon.ico",
-    )
-    assert blocked == "img-src"
+def test_a_proxy_makes_a_server_public():
+    for arguments in (["--public-url", "https://a.test"], ["--trusted-proxy", "127.0.0.1"]):
+        assert not read_settings(arguments, {}).private
+    assert read_settings(["--public-url", "HTTPS://A.test:443/Lab/"], {}).public_url == "https://a.test/Lab"
+    for arguments in (["a.test"], ["https://a.test/?x"], ["https://u:p@a.test"], ["https://a.test", "--share"]):
+        with pytest.raises(UsageError, match="--public-url"):
+            read_settings(["--public-url", *arguments], {})
 
 
-def test_a_failed_tunnel_leaves_the_local_page_up(serve, monkeypatch, capsys):
-    def setup_tunnel(**arguments):
-        raise ValueError("no relay")
+def test_an_undeclared_proxy_is_pointed_out_once(private, caplog):
+    _, client, _ = private
+    with caplog.at_level(logging.WARNING):
+        for _ in range(2):
+            assert client.get("config", headers={"X-Forwarded-For": "203.0.113.1"}).is_success
+    assert caplog.text.count("--public-url") == 1
 
-    monkeypatch.setattr("gradio.networking.setup_tunnel", setup_tunnel)
-    response = httpx.get(serve({"chat": Model()}, share=True))
-    assert "Could not create share link" in capsys.readouterr().out
-    assert "Terrarium" in response.text
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("No such file: '/home/jane/run/model.pt'", "No such file: 'model.pt'"),
+        ("cannot open /Users/Jane Doe/My Runs/a.h5: bad header", "cannot open a.h5: bad header"),
+        (r"open (name = 'C:\\Users\\jane\\a.h5') or D:\runs\b.pt", "open (name = 'a.h5') or b.pt"),
+        (r"\\nas\jane\a.pt, ~/runs/b.pt, path=/srv/c.pt, file:///srv/d.pt", "a.pt, b.pt, path=c.pt, file://d.pt"),
+        (f"{Path.home()} is full", "~ is full"),
+        ('Traceback (most recent call last):\n  File "/a/b.py", line 1\n    f()\nKeyError: 3', "KeyError: 3"),
+        *(
+            (same, same)
+            for same in ("owner/repo:dir/a.pt", "https://huggingface.co/a/b", "GET /v1/models", "1/2 or / 3")
+        ),
+    ],
+)
+def test_paths_are_cut_to_their_last_part(text, shown):
+    assert without_paths(text) == shown
+
+
+def test_a_visitor_sees_no_path_in_a_load_a_card_or_a_checkup(serve, new_visitor, monkeypatch, caplog):
+    class Noted(Model):
+        def load(self, *arguments):
+            engine = super().load(*arguments)
+            engine.info = replace(engine.info, notes=(f"Numba cannot run here ({SECRET_FOLDER}/llvm.so).",))
+            return engine
+
+    def damaged(report, reserve):
+        raise CheckpointError(f"It cannot be read: '{SECRET_FOLDER}/weights.h5'")
+
+    def checks(engine, entry, text):
+        yield Finding("int8", "Drift at int8", "warn", "It could not be finished.", f"{SECRET_FOLDER}/copy.pt is gone")
+
+    monkeypatch.setattr("hosting.evaluation.checkups.check_engine", checks)
+    gate = Gate(Progress("loading", f"{SECRET_FOLDER}/part.bin"))
+    url = serve({"noted": Noted(on_load=gate), "damaged": Model(on_load=damaged)})
+    visitor = new_visitor().open(url)
+    expect(visitor.card).to_contain_text("Loading the model part.bin")
+    gate.open()
+    expect(visitor.card).to_contain_text("Numba cannot run here (llvm.so).")
+    visitor.choose("damaged")
+    expect(visitor.card).to_contain_text("It cannot be read: 'weights.h5'")
+    visitor.page.get_by_role("tab", name="Workshop").click()
+    visitor.page.locator(".desk.for-checkup").get_by_role("button", name="Check").click()
+    expect(visitor.page.locator(".advice")).to_have_text("Next: copy.pt is gone")
+
+    refusal = httpx.post(f"{url}v1/chat/completions", json={"model": "damaged", "messages": HELLO})
+    assert refusal.json()["error"]["message"] == "It cannot be read: 'weights.h5'"
+    assert f"{SECRET_FOLDER}/weights.h5" in caplog.text
+
+
+# The real command, over a model and a model's own code that each quote the prompt as they fail.
+FAILING = """
+import pathlib, sys
+import cli, hosting.settings
+from engines import GenerationError
+from engines.foreign.user_code import blamed
+from tests.page.site import Model, pool_of
+
+def fail(prompt):
+    try:
+        {}[prompt]
+    except KeyError as error:
+        raise RuntimeError(prompt) from error
+
+def own_code(prompt):
+    with blamed(pathlib.Path("nowhere"), GenerationError):
+        fail(prompt)
+
+pool = pool_of({"step": Model(fail), "own": Model(own_code)})
+hosting.settings.Settings.model_pool = lambda *unused, **more: pool
+sys.exit(cli.main())
+"""
+
+
+@pytest.mark.parametrize("details", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_no_prompt_reaches_the_log_and_no_traceback_a_visitor(details):
+    flags, word = ["--log-details"] * details, uuid.uuid4().hex
+    with (
+        running_app(*flags, command=("-c", FAILING)) as (process, url),
+        httpx.Client(base_url=url, timeout=60) as client,
+    ):
+        messages = [{"role": "user", "content": word}]
+        answers = [
+            client.post("v1/chat/completions", json={"model": name, "messages": messages}) for name in ("step", "own")
+        ]
+        # Gradio quotes the inputs of an event that has too few, and the name of a page that it lacks.
+        [index] = [event["id"] for event in client.get("config").json()["dependencies"] if event["api_name"] == "chat"]
+        client.post("gradio_api/queue/join", json={"fn_index": index, "data": [word], "session_hash": "a"})
+        answers.append(client.get("gradio_api/queue/data", params={"session_hash": "a"}))
+        answers.append(httpx.get(url, params={"page": word}, timeout=60))  # this failure closes its connection
+        assert [answer.status_code for answer in answers] == [500, 500, 200, 500]
+        answers += [client.get(path) for path in ("", "config", "gradio_api/info", "v1/models", "stats", "metrics")]
+        process.terminate()
+        log = process.stdout.read()
+    assert [answer.url for answer in answers if "Traceback" in answer.text or str(ROOT) in answer.text] == []
+    for expected in ("A step failed", "in fail", "KeyError", "RuntimeError", "code failed", "ValueError", "ASGI"):
+        assert expected in log
+    assert (word in log, "--log-details" in log) == (details, not details)

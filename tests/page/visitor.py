@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 
 PATIENCE_SECONDS = 30
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# Names for the tests' own servers, which then look to the browser like other sites.
+_FLAGS += ["--no-proxy-server", "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.hf.space 127.0.0.1"]
 
 
 def launch_chromium(playwright):

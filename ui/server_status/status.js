@@ -1,7 +1,6 @@
 // The browser's half of tab.py.
 
 const REFRESH_MS = 2000;
-const address = (location.origin + location.pathname).replace(/\/+$/, "");
 
 const root = element.querySelector(".server-status");
 root.innerHTML = `
@@ -19,7 +18,11 @@ const [problem, report, models, clients, copy, code, hint] = [
 
 function showSnippet(client = clients.querySelector("[aria-pressed=true]").textContent) {
   for (const button of clients.children) button.setAttribute("aria-pressed", button.textContent === client);
-  code.textContent = clientSnippets(address, models.value, props.needs_key)[client];
+  code.textContent = clientSnippets(publicAddress(), models.value, props.needs_key)[client];
+  const key = props.has_key ? "a key, which the host can give you" : "your login as its key, written USER:PASSWORD";
+  hint.textContent = props.needs_key
+    ? `The API needs ${key}. Put it in the variable TERRARIUM_API_KEY.`
+    : `Any OpenAI client works, with the base URL ${publicAddress()}/v1 and any key.`;
 }
 
 chooseOption(models, props.default_model);
@@ -33,9 +36,7 @@ for (const client of Object.keys(clientSnippets("", "", false))) {
 }
 showSnippet(clients.firstChild.textContent);
 copy.addEventListener("click", () => copyText(code.textContent, copy));
-hint.textContent = props.needs_key
-  ? "The API needs a key, which the host can give you. Put it in the variable TERRARIUM_API_KEY."
-  : `Any OpenAI client works, with the base URL ${address}/v1 and any key.`;
+addEventListener("address-changed", () => showSnippet());
 
 let onScreen = false;
 let polling = false;

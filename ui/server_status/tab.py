@@ -29,5 +29,6 @@ class StatusTab:
             server_functions=[report, model_list(pool.catalog)],
             apply_default_css=False,
             default_model=pool.catalog.default.id,
-            needs_key=settings.api_key is not None,
+            needs_key=bool(settings.api_key or settings.auth),
+            has_key=settings.api_key is not None,
         )

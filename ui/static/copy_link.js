@@ -15,7 +15,7 @@ watch("value", () => {
   const { query, refusal } = props.value;
   [field.hidden, problem.hidden, problem.textContent] = [!query, !refusal, refusal];
   if (!query) return;
-  field.value = new URL(query, location.href).href;
+  field.value = linkTo(query);
   field.focus();
   field.select();
   copyText(field.value, button);

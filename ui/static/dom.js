@@ -9,6 +9,7 @@ const ICONS = {
   export: "M12 4v11M7 11l5 5 5-5M5 20h14",
   import: "M12 16V5M7 9l5-5 5 5M5 20h14",
   inspect: "M10.5 4a6.5 6.5 0 1 0 0 13 6.5 6.5 0 0 0 0-13M15.5 15.5L20 20",
+  leave: "M10 4H5v16h5M10 12h10M16 8l4 4-4 4",
   link: "M10 14a4.5 4.5 0 0 0 6.4 0l3-3A4.5 4.5 0 0 0 13 4.6l-1 1M14 10a4.5 4.5 0 0 0-6.4 0l-3 3A4.5 4.5 0 0 0 11 19.4l1-1",
   new: "M12 5v14M5 12h14",
   next: "M9 6l6 6-6 6",
@@ -60,6 +61,15 @@ function morphContent(element, html) {
 /** An element that holds untrusted text. */
 function textElement(tag, className, textContent) {
   return Object.assign(document.createElement(tag), { className, textContent });
+}
+
+/** Where to send other people, with no closing slash. The event `address-changed` says when a share link has opened. */
+function publicAddress() {
+  return document.documentElement.dataset.publicAddress ?? (location.origin + location.pathname).replace(/\/+$/, "");
+}
+
+function linkTo(query) {
+  return `${publicAddress()}/${query}`;
 }
 
 function counted(number, noun) {

@@ -1,0 +1,130 @@
+"""What every request to Gradio passes through: name, origin, login, and the list of routes that we use."""
+
+import logging
+import re
+from collections.abc import Callable
+from urllib.parse import parse_qsl, quote
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from api.access import check_host, check_origin
+from api.errors import ApiError
+from api.guard import LOGIN_SECONDS, Guard, cookie_name
+from hosting.privacy import is_forwarded
+from hosting.public_address import PublicAddress
+from hosting.settings import Settings
+
+log = logging.getLogger(__name__)
+
+# Gradio's own files, which the login page needs too, and the call that Gradio makes to itself as it starts.
+_OPEN = re.compile(
+    r"/((assets|static|svelte)/.+|theme\.css|favicon\.ico|robots\.txt|manifest\.json|gradio_api/startup-events)"
+)
+# Every other route is closed, so that none that reads, stores or fetches files is open, in this release or the next.
+_USED = re.compile(
+    r"/(config|gradio_api/(info|openapi\.json|app_id|cancel|reset|component_server|(queue|call|run|api|heartbeat)/.+))?/?"
+)
+_FORM_BYTES = 32_000  # room for the longest link, encoded once more
+_NO_CACHE = {"Cache-Control": "no-store"}
+
+#: Takes the query to go on to, the user name to show and what went wrong.
+LoginPage = Callable[[str, str, str], str]
+
+
+class Door:
+    """ASGI middleware. Gradio's own `auth` leaves some of its routes open, and cannot be told about our key."""
+
+    def __init__(
+        self, app: ASGIApp, settings: Settings, guard: Guard, address: PublicAddress, login_page: LoginPage
+    ) -> None:
+        self._app, self._settings, self._guard = app, settings, guard
+        self._address, self._login_page = address, login_page
+        self._told_of_proxy = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
+        answer: ASGIApp | None = None
+        if scope["type"] == "http":
+            try:
+                answer = await self._own_answer(Request(scope, receive))
+            except ApiError as refusal:
+                answer = refusal.response(scope["path"])
+            except ClientDisconnect:
+                return None
+        return await (answer or self._app)(scope, receive, send)
+
+    async def _own_answer(self, request: Request) -> Response | None:
+        """None lets the request through."""
+        path, headers = request.scope["path"], request.headers
+        if self._settings.private:
+            check_host(headers)
+            self._notice_proxy(request)
+        check_origin(headers, self._settings.allowed_origins)
+        if _OPEN.fullmatch(path):
+            return None
+        if path in ("/login", "/logout"):
+            if request.method != "POST" or not self._settings.auth:
+                return RedirectResponse("./", 303)
+            return await self._log_in(request) if path == "/login" else self._log_out(request)
+        try:
+            self._guard.check_page(request)
+        except ApiError:
+            if path != "/":
+                raise
+            # Not a 401, which a platform's health check would take for a failed start.
+            query = request.scope["query_string"].decode(errors="replace")
+            return HTMLResponse(self._login_page(query, "", ""), headers=_NO_CACHE)
+        if not _USED.fullmatch(path):
+            if path.startswith(("/gradio_api/", "/monitoring")):
+                raise ApiError(403, "This route of Gradio's is closed.")
+            raise ApiError(404, "Not Found")
+        if self._address.url and self._address.host in (headers.get("host"), headers.get("x-forwarded-host")):
+            request.scope["root_path"] = self._address.url  # or Gradio guesses the scheme, and misses a path prefix
+        return None
+
+    def _notice_proxy(self, request: Request) -> None:
+        if not self._told_of_proxy and is_forwarded(request.headers):
+            self._told_of_proxy = True
+            log.warning(
+                "A request came through a proxy. Its visitors cannot add models, but the limits for a public server "
+                "are off. Start Terrarium with --public-url to turn them on."
+            )
+
+    async def _log_in(self, request: Request) -> Response:
+        """Our form sends `next`. Gradio's Python client posts here too, and takes a redirect for a failure."""
+        form = await _read_form(request)
+        user = form.get("username", "").strip()
+        try:
+            token = self._guard.log_in(request, user, form.get("password", ""))
+        except ApiError as refusal:
+            page = self._login_page(form.get("next", ""), user, str(refusal))
+            return HTMLResponse(page, refusal.status, {**(refusal.headers or {}), **_NO_CACHE})
+        response: Response = JSONResponse({"success": True})
+        if "next" in form:  # only ever a query, so that the form cannot lead to another site
+            response = RedirectResponse(f"./?{quote(form['next'], safe='%&=+')}".removesuffix("?"), 303)
+        return self._with_cookie(response, request, token, LOGIN_SECONDS)
+
+    def _log_out(self, request: Request) -> Response:
+        self._guard.log_out(request)
+        return self._with_cookie(RedirectResponse("./", 303), request, "", 0)
+
+    def _with_cookie(self, response: Response, request: Request, token: str, seconds: int) -> Response:
+        secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+        if secure and self._settings.on_space:  # the hub shows a Space in a frame, on another site
+            reach = "SameSite=None; Secure; Partitioned"
+        else:
+            reach = "SameSite=Lax; Secure" if secure else "SameSite=Lax"
+        response.headers["Set-Cookie"] = f"{cookie_name(request)}={token}; Max-Age={seconds}; Path=/; HttpOnly; {reach}"
+        return response
+
+
+async def _read_form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _FORM_BYTES:
+            raise ApiError(413, f"A login form has at most {_FORM_BYTES:,} bytes.")
+    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
