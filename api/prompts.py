@@ -23,6 +23,8 @@ class RawPrompt:
 def fit_raw(engine: Engine, prompt: str | list[int], max_tokens: int | None, *, trim: bool) -> RawPrompt:
     """A trimmed text keeps its tail, behind the start token if the tokenizer adds one."""
     text, context = prompt if isinstance(prompt, str) else None, engine.info.context_length
+    if text is not None and engine.info.remote:  # its server judges the length
+        return RawPrompt([], text)
     try:
         return RawPrompt(engine.prompt_ids(prompt), text)
     except ContextLengthError:
@@ -40,6 +42,9 @@ def fit_conversation(
     engine: Engine, messages: Sequence[Message], max_tokens: int | None, chat_format: str | None, *, trim: bool
 ) -> tuple[Sequence[Message], bool]:
     """The messages to use, and whether any text was left out."""
+    if engine.info.remote:  # its length can only be estimated, which is no ground for a refusal
+        fit = engine.fit(messages, _reply_room(engine, max_tokens), chat_format=chat_format) if trim else None
+        return (fit.messages, True) if fit and fit.dropped_messages else (messages, False)
     try:
         engine.prompt_ids(messages, chat_format=chat_format)
     except ContextLengthError:

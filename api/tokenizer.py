@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from api.call import ThisCall
 from api.fields import Body, TokenIds
 from api.streams import Json
+from engines import RequestError
 
 router = APIRouter()
 
@@ -22,8 +23,10 @@ class DetokenizeRequest(Body):
 
 @router.get("/tokenizer_info")
 async def tokenizer_info(call: ThisCall) -> Json:
-    engine = await call.engine()
+    engine = await call.tokenizer()
     info = engine.info
+    if "tokenizer" not in info.capabilities:
+        raise RequestError(f"{call.entry().name} runs on another server, and does not show its tokenizer.")
 
     def spelling(token_id: int | None) -> str | None:
         return None if token_id is None else engine.decode([token_id], keep_special=True)
@@ -40,7 +43,7 @@ async def tokenizer_info(call: ThisCall) -> Json:
 @router.post("/tokenize")
 async def tokenize(request: TokenizeRequest, call: ThisCall) -> Json:
     """Text that spells a special token becomes that token."""
-    engine = await call.engine()
+    engine = await call.tokenizer()
     tokens = await asyncio.to_thread(engine.encode, request.prompt, add_start=request.add_special_tokens)
     return {"tokens": tokens, "count": len(tokens)}
 
@@ -48,5 +51,5 @@ async def tokenize(request: TokenizeRequest, call: ThisCall) -> Json:
 @router.post("/detokenize")
 async def detokenize(request: DetokenizeRequest, call: ThisCall) -> Json:
     """Special tokens are kept."""
-    engine = await call.engine()
+    engine = await call.tokenizer()
     return {"prompt": await asyncio.to_thread(engine.decode, request.tokens, keep_special=True)}

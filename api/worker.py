@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from fastapi import APIRouter
@@ -25,8 +25,8 @@ from api.fields import (
     TopK,
 )
 from api.prompts import fit_conversation, fit_raw
-from api.streams import Json, event_stream
-from engines import Delta, Sampling
+from api.streams import Json, event_stream, interleave
+from engines import Delta, ModelInfo, RequestError, Sampling
 
 router = APIRouter()
 MAX_BATCHES = 4096
@@ -52,9 +52,13 @@ class WorkerOptions(Body):
     stream: bool = False
     return_token_ids: bool = False
 
-    def sampling(self) -> Sampling:
+    def sampling(self, info: ModelInfo) -> Sampling:
+        """The worker's own defaults apply only where the model takes them."""
+        if self.return_token_ids and "tokenizer" not in info.capabilities:
+            raise RequestError("This model runs on another server, which gives no ids. Leave out return_token_ids.")
         alike = self.model_dump(include={"max_tokens", "temperature", "top_p", "repetition_penalty"})
-        return Sampling(**alike, top_k=max(self.top_k, 0))
+        unasked: Json = dict.fromkeys(set(info.unsupported_settings) - self.model_fields_set)
+        return replace(Sampling(**alike, top_k=max(self.top_k, 0)), **unasked)
 
 
 class GenerateRequest(WorkerOptions):
@@ -105,7 +109,7 @@ async def decode_batch(request: BatchDecodeRequest, call: ThisCall) -> Json:
 async def generate(request: GenerateRequest, call: ThisCall) -> Response:
     engine = await call.engine(request.model)
     prompt = await asyncio.to_thread(fit_raw, engine, request.prompt, request.max_tokens, trim=True)
-    deltas = await asyncio.to_thread(engine.astream, prompt.ids, request.sampling())
+    deltas = await asyncio.to_thread(engine.astream, prompt.content, request.sampling(engine.info))
     return await _respond(call, request, _GENERATE, deltas, truncated=prompt.truncated)
 
 
@@ -113,12 +117,12 @@ async def generate(request: GenerateRequest, call: ThisCall) -> Response:
 async def chat(request: WorkerChatRequest, call: ThisCall) -> Response:
     engine, sent = await call.engine(request.model), [message.plain() for message in request.messages]
     messages, truncated = await asyncio.to_thread(fit_conversation, engine, sent, request.max_tokens, None, trim=True)
-    deltas = await asyncio.to_thread(engine.astream, messages, request.sampling())
+    deltas = await asyncio.to_thread(engine.astream, messages, request.sampling(engine.info))
     return await _respond(call, request, _CHAT, deltas, truncated=truncated)
 
 
 async def _decode(call: Call, model: str | None, batches: list[list[int]]) -> list[str]:
-    engine = await call.engine(model)
+    engine = await call.tokenizer(model)
     texts = await asyncio.to_thread(lambda: [engine.decode(ids) for ids in batches])
     call.counters.count_decodes(len(batches))
     return texts
@@ -135,24 +139,27 @@ async def _respond(
 
     async def events() -> AsyncGenerator[Json, None]:
         text, tokens = "", 0
-        async for delta in deltas:
-            text, tokens = text + delta.text, tokens + len(delta.token_ids)
-            if request.return_token_ids:
-                for token_id in delta.token_ids:
-                    yield {"token_id": token_id}
-            elif delta.text:
-                yield {layout.new: delta.text, layout.so_far: text}
+        # This reads ahead of the client, so that a slow one holds no place.
+        async with aclosing(interleave([deltas])) as arrivals:
+            async for _, delta in arrivals:
+                text, tokens = text + delta.text, tokens + delta.token_count
+                if request.return_token_ids:
+                    for token_id in delta.token_ids:
+                        yield {"token_id": token_id}
+                elif delta.text:
+                    yield {layout.new: delta.text, layout.so_far: text}
         yield {"done": True, **summary(tokens)}
 
     if request.stream:
         return event_stream(call, events(), lambda error: {"error": str(error)})
     received = [delta async for delta in deltas]
-    ids = [token_id for delta in received for token_id in delta.token_ids]
+    count = sum(delta.token_count for delta in received)
     if request.return_token_ids:
-        reply = {**layout.whole(""), "token_ids": ids, **summary(len(ids))}
+        ids = [token_id for delta in received for token_id in delta.token_ids]
+        reply = {**layout.whole(""), "token_ids": ids, **summary(count)}
     else:
-        reply = {**layout.whole("".join(delta.text for delta in received)), **summary(len(ids))}
-    return JSONResponse({**reply, "tokens_per_second": _rate(len(ids), reply["time"])})
+        reply = {**layout.whole("".join(delta.text for delta in received)), **summary(count)}
+    return JSONResponse({**reply, "tokens_per_second": _rate(count, reply["time"])})
 
 
 def _rate(tokens: int, seconds: float) -> float:

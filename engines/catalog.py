@@ -1,5 +1,6 @@
 """The list of models that can be asked for by id."""
 
+import logging
 import re
 import threading
 import tomllib
@@ -10,14 +11,16 @@ from typing import Any
 
 from engines.errors import RequestError, SourceError
 from engines.files.text import read_text
-from engines.remote.endpoint import Endpoint
+from engines.remote.endpoint import ENDPOINT_KEYS, Endpoint, read_endpoint
 from engines.runs import expand_run
 from engines.settings import Sampling
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).with_name("catalog.toml")
 HUB_SOURCE = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<file>.+))?")
-_TEXT_KEYS = ("name", "source", "description", "family", "tokenizer")
+_FILE_KEYS = ("source", "family", "tokenizer")
+_TEXT_KEYS = ("name", "description", *_FILE_KEYS)
 
 
 @dataclass(frozen=True)
@@ -154,10 +157,16 @@ def _distinct(entry: CatalogEntry, others: dict[str, CatalogEntry]) -> CatalogEn
 
 def _entry(model_id: str, table: Any, path: Path) -> CatalogEntry:
     where = f"[models.{model_id}] in {path}"
-    if not isinstance(table, dict) or "source" not in table:
-        raise SourceError(f'{where} needs a `source`. Quote an id that contains a dot: [models."a.b"].')
-    if unknown := table.keys() - {*_TEXT_KEYS, "reasoning_markers", "sampling", "aliases"}:
-        raise SourceError(f"{where} has unknown keys: {sorted(unknown)}.")
+    if not isinstance(table, dict) or not table.keys() & {"source", "url"}:
+        raise SourceError(
+            f'{where} needs a `source`, or a server\'s `url`. Quote an id that contains a dot: [models."a.b"].'
+        )
+    remote = _endpoint(model_id, table, where) if "url" in table else None
+    known = {*_TEXT_KEYS, "reasoning_markers", "sampling", "aliases", *(ENDPOINT_KEYS if remote else ())}
+    if re.match(r"\s*https?://", str(table.get("source")), re.IGNORECASE):
+        raise SourceError(f"{where}: `source` is a folder, a file or owner/repo. A server's address goes in `url`.")
+    if unknown := table.keys() - known:
+        raise SourceError(f"{where} has unknown keys: {sorted(unknown)}. It takes: {', '.join(sorted(known))}.")
     text = {key: table[key] for key in _TEXT_KEYS if key in table}
     if wrong := [key for key, value in text.items() if not isinstance(value, str)]:
         raise SourceError(f"{where}: `{wrong[0]}` must be a string.")
@@ -177,4 +186,18 @@ def _entry(model_id: str, table: Any, path: Path) -> CatalogEntry:
     if not isinstance(aliases := table.get("aliases", []), list) or not all(isinstance(name, str) for name in aliases):
         raise SourceError(f"{where}: `aliases` must be a list of strings.")
     text.setdefault("name", model_id)
-    return CatalogEntry(model_id, **text, reasoning_markers=markers, sampling=sampling, aliases=tuple(aliases))
+    text.setdefault("source", f"remote:{model_id}")
+    return CatalogEntry(
+        model_id, **text, reasoning_markers=markers, sampling=sampling, aliases=tuple(aliases), remote=remote
+    )
+
+
+def _endpoint(model_id: str, table: dict[str, Any], where: str) -> Endpoint:
+    if for_files := [key for key in _FILE_KEYS if key in table]:
+        raise SourceError(f"{where} has a `url`, so it takes no `{for_files[0]}`. Name the server's model in `model`.")
+    endpoint = read_endpoint(model_id, table, where)
+    try:
+        endpoint.key()
+    except SourceError as error:  # the other models can still be served
+        log.warning("%s will not load: %s", model_id, error)
+    return endpoint

@@ -44,6 +44,10 @@ def load(
 def load_entry(
     entry: CatalogEntry, options: LoadOptions, report: Callable[[Progress], None], reserve: Callable[[int], None]
 ) -> Engine:
+    if entry.remote:
+        from engines.remote.loading import load_remote
+
+        return load_remote(entry, entry.remote)
     report(Progress("loading"))
     from engines.assembly import assemble
 

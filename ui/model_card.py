@@ -6,31 +6,39 @@ from engines import CatalogEntry, ModelInfo
 from ui.status import error_html
 
 _BASE_MODEL = "A base model continues your text. It was not trained to follow instructions."
+_REMOTE = "This model runs on another server. What you write to it is sent there."
 
 
 def card_html(entry: CatalogEntry, info: ModelInfo | None, status: str = "") -> str:
     """`info` is known once the model has loaded. `status` is HTML: the progress of a load, or why it failed."""
     parts = [f"<p>{escape(entry.description)}</p>"] if entry.description else []
+    notes = [_REMOTE] if entry.remote else []
     if info:
-        facts = {
-            "Parameters": _parameters(info.parameters),
-            "Architecture": info.architecture,
-            "Context": f"{info.context_length:,} tokens",
-            "Type": "Chat model" if info.kind == "chat" else "Base model",
-            "Device": f"{info.device.upper()}, {info.backend}",
-            "Precision": info.precision,
-        }
-        rows = "".join(f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in facts.items())
-        notes = [_BASE_MODEL, *info.notes] if info.kind == "base" else info.notes
-        parts += [f"<dl>{rows}</dl>", *(f'<p class="note">{escape(note)}</p>' for note in notes)]
-    kind = info.kind if info else "unknown"
-    return f'<section class="model-card" data-kind="{kind}" aria-label="Model card">{"".join(parts)}{status}</section>'
+        rows = "".join(f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in _facts(info).items())
+        parts.append(f"<dl>{rows}</dl>")
+        notes += [_BASE_MODEL, *info.notes] if info.kind == "base" else info.notes
+    parts += [f'<p class="note">{escape(note)}</p>' for note in notes]
+    traits = f'data-kind="{info.kind if info else "unknown"}"{" data-remote" if entry.remote else ""}'
+    return f'<section class="model-card" {traits} aria-label="Model card">{"".join(parts)}{status}</section>'
 
 
 def gone_html(model_id: str) -> str:
     """The card of a model that has left the catalog since the page listed it."""
     problem = f"{model_id} is no longer here: its checkpoint was removed. Reload the page to see the models that are."
     return card_html(CatalogEntry(model_id, model_id, ""), None, error_html(problem))
+
+
+def _facts(info: ModelInfo) -> dict[str, str]:
+    """Without those that a remote model's server does not tell."""
+    facts = {
+        "Parameters": _parameters(info.parameters) if info.parameters else "",
+        "Architecture": info.architecture,
+        "Context": f"{info.context_length:,} tokens" if info.context_length else "",
+        "Type": "Chat model" if info.kind == "chat" else "Base model",
+        **({"Server": info.backend} if info.remote else {"Device": f"{info.device.upper()}, {info.backend}"}),
+        "Precision": info.precision,
+    }
+    return {name: value for name, value in facts.items() if value}
 
 
 def _parameters(count: int) -> str:

@@ -29,6 +29,7 @@ def model_list(catalog: Catalog) -> Callable[..., Awaitable[dict[str, Any]]]:
         runs = {entry.run: entry.name.rpartition(", ")[0] for entry in entries if entry.run}
         return {
             "models": [(entry.id, entry.name) for entry in entries],
+            "remote": [entry.id for entry in entries if entry.remote],
             "runs": list(runs.items()),
             "default": catalog.default.id,
         }

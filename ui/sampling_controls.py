@@ -43,13 +43,22 @@ FORMATS = {
     "continue": "Continue the last message alone",
     "transcript": "A User and Assistant transcript",
 }
+UNSUPPORTED = "This model's server does not take it"
+# Where a slider rests while it is disabled.
+_OFF = Sampling(temperature=1, top_p=1, top_k=0).over(BASE_DEFAULTS)
+
+
+def unsupported_settings(pool: ModelPool, model_id: str) -> list[str]:
+    """The controls that a remote model cannot honour, which are known once it has loaded."""
+    info = pool.info(model_id)
+    return [name for name in info.unsupported_settings if name in SLIDERS or name == "seed"] if info else []
 
 
 def starting_values(pool: ModelPool, model_id: str) -> dict[str, Any]:
     """What the controls start at: the model's defaults, or the catalog's until it has loaded."""
     info = pool.info(model_id)
     listed = pool.catalog[model_id].sampling if model_id in pool.catalog else Sampling()  # a checkpoint may have gone
-    sampling = (info.defaults if info else listed).over(BASE_DEFAULTS)
+    sampling = (info.defaults if info else listed).over(_OFF if info and info.remote else BASE_DEFAULTS)
     sliders = {
         name: min(max(getattr(sampling, name), slider.lowest), slider.highest) for name, slider in SLIDERS.items()
     }
@@ -86,7 +95,7 @@ class SamplingControls:
             self._add_sliders(_FURTHER_SLIDERS, defaults)
             self._controls["seed"] = gr.Textbox(label="Seed", placeholder="Random", max_lines=1)
             reset = gr.Button("Reset to the model's defaults", size="sm")
-        self._start = gr.JSON({"model": model_id, **defaults}, visible=False)
+        self._start = gr.JSON({"model": model_id, "unsupported": [], **defaults}, visible=False)
         self.components = [self._start, *self._controls.values()]
         reset.click(self._reset, self._start, self.components, **BACKGROUND)
 
@@ -95,7 +104,7 @@ class SamplingControls:
 
     def follow_defaults(self, model_id: str, values: Mapping[Any, Any]) -> dict[Component, Any]:
         """Updates that put the controls at the model's defaults, except those that the visitor moved for this model."""
-        start = {"model": model_id, **starting_values(self._pool, model_id)}
+        start = self._start_of(model_id)
         shown = values[self._start]
         still_loading = self._pool.info(model_id) is None and isinstance(shown, dict) and shown.get("model") == model_id
         if shown == start or still_loading:
@@ -107,16 +116,28 @@ class SamplingControls:
         seed = None if choice.sampling.seed is None else str(choice.sampling.seed)
         numbers = {name: getattr(choice.sampling, name) for name in SLIDERS}
         given = {name: value for name, value in {**numbers, "seed": seed}.items() if value is not None}
+        start = self._start_of(choice.model_id)
+        given = _supported(given, start)
         # With no starting value they count as moved, even if equal to a default that only shows until the load.
-        start = {"model": choice.model_id, **starting_values(self._pool, choice.model_id), **dict.fromkeys(given)}
+        start |= dict.fromkeys(given)
         updates = self._show(start, keep={"chat_format": choice.chat_format} if choice.chat_format else {})
-        return updates | {self._controls[name]: value for name, value in given.items()}
+        for name, value in given.items():
+            updates[self._controls[name]]["value"] = value
+        return updates
 
     async def _reset(self, start: dict[str, Any]) -> dict[Component, Any]:
-        return self._show({"model": start["model"], **starting_values(self._pool, start["model"])}, keep={})
+        return self._show(self._start_of(start["model"]), keep={})
+
+    def _start_of(self, model_id: str) -> dict[str, Any]:
+        unsupported = unsupported_settings(self._pool, model_id)
+        return {"model": model_id, "unsupported": unsupported, **starting_values(self._pool, model_id)}
 
     def _show(self, start: dict[str, Any], keep: Mapping[str, Any]) -> dict[Component, Any]:
-        updates = {control: start[name] for name, control in self._controls.items() if name not in keep}
+        keep, updates = _supported(keep, start), {}
+        for name, control in self._controls.items():
+            usable, hint = name not in start["unsupported"], SLIDERS[name].hint if name in SLIDERS else None
+            value = {} if name in keep else {"value": start[name]}
+            updates[control] = gr.update(interactive=usable, info=(hint or "") if usable else UNSUPPORTED, **value)
         info = self._pool.info(start["model"])
         chosen = keep.get("chat_format", start["chat_format"])
         formats = info.chat_formats if info else (chosen,) if chosen else ()
@@ -149,3 +170,11 @@ class SamplingControls:
                 info=hint,
                 buttons=[],  # Gradio's reset button would go back to the first model's value
             )
+
+
+def _supported(chosen: Mapping[str, Any], start: Mapping[str, Any]) -> dict[str, Any]:
+    """`chosen` without what the model cannot honour, of which the visitor is told."""
+    dropped = [name for name in start["unsupported"] if chosen.get(name, start[name]) != start[name]]
+    if labels := [SLIDERS[name].label if name in SLIDERS else "Seed" for name in dropped]:
+        gr.Warning(f"Left out what this model's server does not take: {', '.join(labels)}.")
+    return {name: value for name, value in chosen.items() if name not in start["unsupported"]}

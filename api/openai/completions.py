@@ -35,7 +35,7 @@ async def create_completion(request: CompletionRequest, call: ThisCall) -> Respo
             _check_echo_size(sum(len(prompt.ids) for prompt in prompts) * request.n * (echoed + 1))
         start = _score if max_tokens == 0 else _generate
         choices = [
-            _Choice(engine, prompt, request, start(engine, prompt.ids, sampling))
+            _Choice(engine, prompt, request, start(engine, prompt, sampling))
             for prompt in prompts
             for sampling in samplings
         ]
@@ -54,18 +54,18 @@ def _check_echo_size(count: int) -> None:
         raise ApiError(400, message, code="invalid_value", param="logprobs")
 
 
-def _generate(engine: Engine, ids: list[int], sampling: Sampling) -> AsyncGenerator[Delta, None]:
-    return engine.astream(ids, sampling)
+def _generate(engine: Engine, prompt: RawPrompt, sampling: Sampling) -> AsyncGenerator[Delta, None]:
+    return engine.astream(prompt.content, sampling)
 
 
-async def _score(engine: Engine, ids: list[int], sampling: Sampling) -> AsyncGenerator[Delta, None]:
+async def _score(engine: Engine, prompt: RawPrompt, sampling: Sampling) -> AsyncGenerator[Delta, None]:
     """A reply of no tokens."""
     scores: list[TokenLogprob] = []
     if sampling.prompt_logprobs is not None:
-        async with aclosing(engine.ascore(ids, alternatives=sampling.prompt_logprobs)) as chunks:
+        async with aclosing(engine.ascore(prompt.content, alternatives=sampling.prompt_logprobs)) as chunks:
             async for chunk in chunks:
                 scores += chunk
-    yield Delta("", (), "length", Usage(len(ids), 0, 0), prompt_logprobs=tuple(scores))
+    yield Delta("", (), "length", Usage(len(prompt.ids), 0, 0), prompt_logprobs=tuple(scores))
 
 
 class _Choice:

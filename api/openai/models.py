@@ -7,7 +7,7 @@ from api.streams import Json
 from engines import CatalogEntry
 
 router = APIRouter()
-# Read from a model's files, so null until its first load.
+# Read from a model's files, so null until its first load. A remote model may never have them all.
 _DETAILS = ("family", "architecture", "parameters", "context_length", "vocab_size", "kind", "chat_formats", "precision")
 
 
@@ -34,5 +34,6 @@ def _describe(call: Call, entry: CatalogEntry) -> Json:
         "description": entry.description,
         "aliases": entry.aliases,
         "state": call.pool.status(entry.id).state,
-        **{name: getattr(info, name) if info else None for name in _DETAILS},
+        "remote": entry.remote is not None,
+        **{name: getattr(info, name, None) or None for name in _DETAILS},
     }

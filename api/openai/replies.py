@@ -47,6 +47,8 @@ async def respond(
         **({"truncated": True} if truncated else {}),
     }
     if request.stream:
+        if call.entry(request.model).remote:  # its server may yet refuse, and that should set our status
+            choices[0].deltas = await _begun(call, choices[0].deltas)
         return event_stream(call, _chunks(head, request, choices), ApiError.openai_body, "[DONE]")
 
     received: list[list[Delta]] = [[] for _ in choices]
@@ -60,6 +62,19 @@ async def respond(
         return JSONResponse({**head, "choices": laid_out, "usage": usage})
 
     return await asyncio.to_thread(lay_out)
+
+
+async def _begun(call: Call, deltas: AsyncGenerator[Delta, None]) -> AsyncGenerator[Delta, None]:
+    """The same deltas, once the first is there."""
+    call.cleanup.push_async_callback(deltas.aclose)
+    first = await anext(deltas)
+
+    async def again() -> AsyncGenerator[Delta, None]:
+        yield first
+        async for delta in deltas:
+            yield delta
+
+    return again()
 
 
 async def _chunks(head: Json, request: GenerationRequest, choices: Sequence[Choice]) -> AsyncGenerator[Json, None]:

@@ -7,7 +7,7 @@ from engines.catalog import CatalogEntry
 from engines.checkup import code_checks, model_checks
 from engines.checkup.findings import Finding, Verdict
 from engines.checkup.subject import Subject
-from engines.errors import EngineError, GenerationError
+from engines.errors import EngineError, GenerationError, RequestError
 from engines.protocol import Engine
 
 _FEWEST_TOKENS = 4
@@ -37,6 +37,10 @@ _CHECKS = (
 
 
 def run_checks(engine: Engine, entry: CatalogEntry, text: str) -> Generator[Finding, None, None]:
+    if engine.info.remote:
+        raise RequestError(
+            f"{entry.name} runs on another server, and a checkup needs its tokenizer and logits. Check it there."
+        )
     subject = Subject(engine, entry, text)
     failed: dict[str, str] = {}
     if len(subject.ids) < _FEWEST_TOKENS:

@@ -6,12 +6,13 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Literal
 
-from engines import CatalogEntry, Engine, EngineError, Fit, Message, Sampling
+from engines import BusyError, CatalogEntry, Engine, EngineError, Fit, Message, Sampling
 from hosting.evaluation.prompt_sets import Case
 from hosting.evaluation.runs import ModelRun
 from hosting.generation import reply_reserve
 
 AT_ONCE = 4  # enough to batch, while most of the engine's places stay free for other visitors
+_BUSY_RETRIES, _LONGEST_PAUSE_SECONDS = 3, 60
 #: The fields of `Sampling` that the page and the command offer.
 SETTINGS = (
     "temperature",
@@ -65,9 +66,21 @@ class Replies(ModelRun):
     async def _drain(self, engine: Engine, queue: Iterator[tuple[Case, Reply]]) -> None:
         for case, reply in queue:
             try:
-                await write_reply(engine, case.messages(self.system), self.sampling, reply)
+                await _write_patiently(engine, case.messages(self.system), self.sampling, reply)
             except EngineError as error:
                 reply.ending, reply.note = "error", str(error)
+
+
+async def _write_patiently(engine: Engine, messages: Sequence[Message], sampling: Sampling, reply: Reply) -> None:
+    """A set soon meets a remote server's rate limit, and without a pause every later prompt would fail too."""
+    for _ in range(_BUSY_RETRIES):
+        try:
+            return await write_reply(engine, messages, sampling, reply)
+        except BusyError as error:
+            if error.retry_after > _LONGEST_PAUSE_SECONDS:
+                raise
+            await asyncio.sleep(error.retry_after)
+    return await write_reply(engine, messages, sampling, reply)
 
 
 async def write_reply(engine: Engine, messages: Sequence[Message], sampling: Sampling, reply: Reply) -> None:
@@ -78,7 +91,7 @@ async def write_reply(engine: Engine, messages: Sequence[Message], sampling: Sam
     async with aclosing(await asyncio.to_thread(engine.astream, fit.messages, sampling)) as deltas:
         async for delta in deltas:
             reply.text += delta.text
-            reply.tokens = delta.usage.completion_tokens if delta.usage else reply.tokens + len(delta.token_ids)
+            reply.tokens = delta.usage.completion_tokens if delta.usage else reply.tokens + delta.token_count
             reply.ending = delta.finish_reason
 
 

@@ -37,7 +37,8 @@ class Blind:
     def __init__(self, pool: ModelPool, limits: Limits, votes: VoteStore) -> None:
         self._limits, self._votes = limits, votes
         self._pool, self._draw, self._battles = pool, Draw(pool), Battles()
-        self.view = scripted_view("blind", board_script("blind.js"), calls=[self.resume, self.vote])
+        given = {"remote": any(entry.remote for entry in pool.catalog)}
+        self.view = scripted_view("blind", board_script("blind.js"), calls=[self.resume, self.vote], given=given)
         stream_replies(self.view, self._start)
 
     @property

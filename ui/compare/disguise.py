@@ -7,6 +7,7 @@ from engines import Catalog, CatalogEntry
 from ui.conversation import Ending, Reply, Turn
 
 HIDDEN_NAME = "[name hidden]"
+_FAMILY = re.compile(r"[^\W\d_]+-?\d+"), re.compile(r"[^\W\d_]+")
 
 
 class Disguise:
@@ -47,6 +48,9 @@ class Disguise:
 
 def _names(entry: CatalogEntry) -> Iterator[str]:
     names = [entry.name, entry.id, *entry.aliases]
+    if entry.remote:  # the "Qwen3-32B", "Qwen3" and "Qwen" of "Qwen/Qwen3-32B", whatever the host calls it
+        own = entry.remote.model.rpartition("/")[2]
+        names += [own, *(found[0] for start in _FAMILY if (found := start.match(own)))]
     # The "SmolLM2" and "SmolLM" of "SmolLM2 135M Instruct", but not the "Small" of "Small story model".
     if coined := re.match(r"[^\W\d_]+?[A-Z][^\W\d_]*(-?\d+)?", entry.name):
         names += [coined[0], coined[0].removesuffix(coined[1] or "")]

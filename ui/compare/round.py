@@ -8,8 +8,8 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass
 
 from engines import GenerationError, ModelPool, Progress, RequestError, Sampling
-from hosting.admission import Ticket
 from hosting.generation import LOAD_POLL_SECONDS
+from hosting.places import Ticket
 from ui.compare.battles import SIDES, Battle, Battles
 from ui.compare.disguise import Disguise
 from ui.compare.draw import Draw
@@ -81,9 +81,11 @@ class Round:
             yield
             await asyncio.sleep(UPDATE_SECONDS)
         with closing(self._arena.draw.attempt()) as drawing:
-            while not self._stopped and not (models := models or next(drawing)):
-                yield
-                await asyncio.sleep(LOAD_POLL_SECONDS)
+            if not self._stopped and not (models := models or next(drawing)):
+                with self._tickets[0].aside(), self._tickets[1].aside():
+                    while not self._stopped and not (models := next(drawing)):
+                        yield
+                        await asyncio.sleep(LOAD_POLL_SECONDS)
             if self._stopped:
                 raise RequestError("")
             histories = [
@@ -122,6 +124,8 @@ class Round:
     def _system_prompt(self, model: str) -> str:
         """Some templates tell the model its name and maker unless they are given a system prompt."""
         info = self._arena.pool.info(model)
+        if info and info.remote:  # its template is not known
+            return PLAIN_SYSTEM_PROMPT if info.kind == "chat" else ""
         return PLAIN_SYSTEM_PROMPT if info and self._arena.disguise.has_name(info.chat_template or "") else ""
 
     def _shown_length(self) -> int | None:

@@ -1,24 +1,28 @@
 """Two to four models answering at once. The browser holds the columns; `static/side_by_side.js` is that half."""
 
+import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, Literal
 
 import gradio as gr
 from pydantic import BaseModel, Field
 
 from engines import EngineError, ModelPool
-from hosting.admission import Ticket
+from hosting.generation import loaded
 from hosting.limits import LimitError, Limits
+from hosting.places import Ticket
 from ui.compare.column_setup import MAX_COLUMNS, MIN_COLUMNS, ColumnSetup, fill_columns, link_query
 from ui.compare.view import Update, board_script, check_turn, read_request, scripted_view, stream_replies
 from ui.conversation import Conversation, Text
 from ui.events import admit
 from ui.model_card import card_html
 from ui.model_lists import model_list
-from ui.sampling_controls import FORMATS, SLIDERS, starting_values
+from ui.sampling_controls import FORMATS, SLIDERS, UNSUPPORTED, starting_values, unsupported_settings
 from ui.turn_view import TurnView
 from ui.turns import ModelChoice, TurnRunner, follow
+
+_ASKING_SECONDS = 3
 
 
 class _Column(ColumnSetup):
@@ -81,14 +85,18 @@ class SideBySide:
         stream_replies(self.view, self._start)
 
     async def describe(self, model_id: object) -> dict[str, Any] | None:
-        """What is known of a model, without loading it."""
+        """What is known of a model, without loading its weights."""
         if not isinstance(model_id, str) or model_id not in self._pool.catalog:
             return None
         entry = self._pool.catalog[model_id]
+        if entry.remote and not self._pool.info(entry.id):  # asking is cheap, and tells which controls it takes
+            with self._pool.lease(entry.id) as lease, suppress(EngineError, TimeoutError):
+                await asyncio.wait_for(loaded(lease), _ASKING_SECONDS)
         info = self._pool.info(entry.id)
         return {
             "card": card_html(entry, info, "" if info else "<p>Loads with your first message.</p>"),
             "defaults": starting_values(self._pool, entry.id),
+            "unsupported": dict.fromkeys(unsupported_settings(self._pool, entry.id), UNSUPPORTED),
             "formats": [(name, FORMATS.get(name, name)) for name in info.chat_formats] if info else [],
         }
 

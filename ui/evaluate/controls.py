@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from html import escape
 from typing import Any
 
 import gradio as gr
@@ -32,6 +33,7 @@ class Controls:
             self._built[0], value=self._built[1], label="Models", elem_classes=SEVERAL_MODELS
         )
         with gr.Column(elem_classes="for-score") as for_score:
+            _remote_note(catalog, "Cannot be scored, because a remote model gives no log-probabilities")
             self._window = gr.Textbox(
                 label="Window",
                 info="Tokens that a model sees at once. A smaller window is faster, and evens out unequal contexts.",
@@ -39,6 +41,7 @@ class Controls:
                 max_lines=1,
             )
         with gr.Column(elem_classes="for-prompts") as for_prompts:
+            _remote_note(catalog, "Prompts for these models are sent to another server")
             self._system = gr.Textbox(
                 label="System prompt", placeholder="For rows that have none", lines=2, max_lines=8
             )
@@ -109,7 +112,12 @@ def read_sampling(texts: Mapping[str, str | None]) -> Sampling:
 
 
 def _first_models(catalog: Catalog) -> list[str]:
-    return list(dict.fromkeys([catalog.default.id, *(entry.id for entry in catalog)]))[:2]
+    return list(dict.fromkeys([catalog.default.id, *(entry.id for entry in catalog if not entry.remote)]))[:2]
+
+
+def _remote_note(catalog: Catalog, text: str) -> None:
+    if names := ", ".join(entry.name for entry in catalog if entry.remote):
+        gr.HTML(f'<p class="note">{text}: {escape(names)}.</p>', apply_default_css=False, js_on_load=None)
 
 
 def _number_field(name: str) -> gr.Textbox:

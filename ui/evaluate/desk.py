@@ -23,7 +23,7 @@ from hosting.limits import LimitError, Limits
 from hosting.user_files import UserFileError, decode_text
 from ui.assets import read_assets
 from ui.evaluate.controls import Controls, Values
-from ui.events import BACKGROUND, payload
+from ui.events import BACKGROUND, admit, payload
 from ui.status import progress_html
 
 STATIC = Path(__file__).with_name("static")
@@ -120,12 +120,13 @@ class Desk(ABC, Generic[Run]):
         try:
             submission = Submission.model_validate(payload(event))
             runs, remark = await asyncio.to_thread(self._prepare, submission, values)
+            [ticket] = admit(visitor)
         except (ValidationError, *_REFUSALS) as error:
             yield answer | {"refusal": _UNREADABLE if isinstance(error, ValidationError) else str(error)}
             return
 
         await self._stop(visitor)
-        self._running[session] = evaluation = Evaluation(self._pool, runs)
+        self._running[session] = evaluation = Evaluation(self._pool, runs, ticket)
         answer["remark"] = remark
         try:
             async with aclosing(evaluation.follow(self._update_seconds(evaluation.runs))) as moments:

@@ -6,7 +6,7 @@ from typing import Any
 from engines import Engine, ModelPool
 from hosting.generation import loaded, reply_reserve
 from ui.conversation import Conversation
-from ui.playground.tokens import TokenWriter
+from ui.playground.tokens import TokenWriter, require_local
 from ui.turns import ModelChoice
 
 
@@ -14,6 +14,7 @@ async def describe_prompt(
     pool: ModelPool, choice: ModelChoice, conversation: Conversation, message: str
 ) -> dict[str, Any]:
     """Raises `EngineError` where the chat itself would fail."""
+    require_local(pool.catalog[choice.model_id])
     with pool.lease(choice.model_id) as lease:
         engine = await loaded(lease)
         return await asyncio.to_thread(_describe, engine, choice, conversation, message)

@@ -12,9 +12,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from engines import Delta, Engine, EngineError, ModelPool, Progress, RequestError, TokenLogprob
-from hosting.generation import loaded, reply_reserve
+from hosting.admission import Ticket, free_ticket
+from hosting.generation import capped, reply_reserve, served
 from ui.conversation import Ending, Text
-from ui.playground.tokens import TokenWriter
+from ui.playground.tokens import TokenWriter, require_local
 from ui.status import progress_html, working_html
 from ui.turns import HEARTBEAT_SECONDS, UPDATE_SECONDS, ModelChoice
 
@@ -38,7 +39,9 @@ class Continuation:
     A failure ends up in `error`, never raised.
     """
 
-    def __init__(self, pool: ModelPool, choice: ModelChoice, passage: Passage, *, write: bool) -> None:
+    def __init__(
+        self, pool: ModelPool, choice: ModelChoice, passage: Passage, *, write: bool, ticket: Ticket | None = None
+    ) -> None:
         self.ending: Ending | None = None
         self.error: str | None = None
         self._choice, self._passage, self._write = choice, passage, write
@@ -50,7 +53,8 @@ class Continuation:
         self._notes: list[str] = []
         self._rate: float | None = None
         self._written = 0
-        self._task = asyncio.create_task(self._run(pool))
+        self._ticket = ticket or free_ticket()
+        self._task = self._ticket.start(self._run(pool))
 
     def stop(self) -> None:
         if not self.ending:
@@ -87,8 +91,8 @@ class Continuation:
 
     async def _run(self, pool: ModelPool) -> None:
         try:
-            with pool.lease(self._choice.model_id) as lease:
-                engine = await loaded(lease, self._show_load)
+            require_local(pool.catalog[self._choice.model_id])
+            async with served(pool, self._choice.model_id, self._ticket, self._show_load) as engine:
                 self._progress = None
                 await self._generate(engine)
         except EngineError as error:
@@ -105,7 +109,7 @@ class Continuation:
         info, writer = engine.info, TokenWriter(engine)
         if "logprobs" not in info.capabilities:
             raise RequestError("This model does not report probabilities. Choose another, or use it in Chat.")
-        sampling = replace(self._choice.sampling.over(info.defaults), logprobs=ALTERNATIVES)
+        sampling = replace(capped(self._choice.sampling.over(info.defaults), self._ticket), logprobs=ALTERNATIVES)
         if not self._appends:
             sampling = replace(sampling, prompt_logprobs=ALTERNATIVES)
         if not self._write:

@@ -13,9 +13,10 @@ from hosting.limits import LimitError
 from hosting.settings import Settings
 from ui.assets import read_assets
 from ui.conversation import Conversation, Text
-from ui.events import BACKGROUND, payload
+from ui.events import BACKGROUND, admit, payload
 from ui.playground.chat_prompt import describe_prompt
 from ui.playground.continuation import Continuation, Passage
+from ui.playground.tokens import REMOTE_MODEL
 from ui.setup_panel import SetupPanel, report_failure
 
 _STATIC = Path(__file__).with_name("static")
@@ -67,7 +68,8 @@ class PlaygroundTab:
         try:
             request, setup = _read(_Continue, event), self._panel.link(values).setup()
             self._check(request.passage)
-            work = Continuation(self._pool, self._panel.choice(values), request.passage, write=request.write)
+            choice = self._panel.choice(values)
+            work = Continuation(self._pool, choice, request.passage, write=request.write, ticket=admit(visitor)[0])
         except (EngineError, LimitError) as error:
             yield {"id": request_id, "refusal": str(error)}
             return
@@ -119,5 +121,6 @@ def _view(name: str, *parts: str, style: str | None = None) -> gr.HTML:
         head=f"<style>{read_assets(_STATIC / style)}</style>" if style else None,
         apply_default_css=False,
         elem_id=name.replace("_", "-"),
+        remote_note=REMOTE_MODEL,
         render=False,
     )

@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
-from engines import Engine, RequestError, TokenLogprob
+from engines import CatalogEntry, Engine, RequestError, TokenLogprob
 
 LOWEST_LOGPROB = -999.0  # JSON has no infinity
+REMOTE_MODEL = (
+    "This model runs on another server, which does not show its tokens or their probabilities. "
+    "Choose another model, or use this one in Chat or Compare."
+)
 
 
 class TokenWriter:
@@ -44,6 +48,11 @@ class TokenWriter:
 
     def is_control(self, token_id: int) -> bool:
         return self._engine.decode([token_id]) != self._engine.decode([token_id], keep_special=True)
+
+
+def require_local(entry: CatalogEntry) -> None:
+    if entry.remote:
+        raise RequestError(REMOTE_MODEL)
 
 
 def require_tokenizer(engine: Engine) -> None:

@@ -1,6 +1,7 @@
 // The blind view. All that it knows of a battle is a token, and the turns as the server has disguised them.
 
 const CHOICES = { a: "A is better", b: "B is better", tie: "Tie", both_bad: "Both are bad" };
+const REMOTE = GIVEN.remote ? " It may run on another server, where your messages are then sent." : "";
 
 const root = element.querySelector(".view");
 let battle = null; // the token, once the first message has been answered
@@ -21,7 +22,7 @@ const exchange = new Exchange(root, composer, { changed: refresh, keepsPartial: 
 const sides = ["A", "B"].map((name) => {
   const section = parseElement(`<section class="column-of" aria-label="Side ${name}">
     <header><span class="letter">${name}</span><h2></h2><span class="tag">Your pick</span></header>
-    <div class="about"><span class="unknown" aria-hidden="true">?</span><p>A model drawn at random. Vote to learn its name.</p></div>
+    <div class="about"><span class="unknown" aria-hidden="true">?</span><p>A model drawn at random. Vote to learn its name.${REMOTE}</p></div>
     <div class="transcript"></div>
   </section>`);
   columns.append(section);

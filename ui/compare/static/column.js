@@ -1,7 +1,7 @@
 // One column of the side-by-side view: a model, the settings that the visitor gave it, and a conversation.
 
 class Column {
-  #about = { card: "", defaults: {}, formats: [] }; // from the server's `describe`
+  #about = { card: "", defaults: {}, formats: [], unsupported: {} }; // from the server's `describe`
 
   /** Each of `actions` gets this column first. */
   constructor({ model, settings }, offer, actions) {
@@ -29,12 +29,17 @@ class Column {
   }
 
   get setup() {
-    return { model: this.model, settings: this.settings };
+    return { model: this.model, settings: this.#honoured };
   }
 
-  /** What the controls show. */
+  /** The settings over the model's defaults. */
   get values() {
     return { ...this.#about.defaults, ...this.settings };
+  }
+
+  /** The settings that a remote model's server does not take are kept for the next model, but not sent. */
+  get #honoured() {
+    return Object.fromEntries(Object.entries(this.settings).filter(([name]) => !this.#about.unsupported[name]));
   }
 
   /** A model's own defaults and facts are known once it has loaded, so ask again after a reply. */
@@ -51,10 +56,11 @@ class Column {
     this.element.ariaLabel = `Column ${name}`;
     this.select.ariaLabel = `Model ${name}`;
     this.#part(".letter").textContent = name;
-    this.controls.show(this.values, this.#about.formats);
+    this.controls.show({ ...this.#about.defaults, ...this.#honoured }, this.#about);
     const summary = this.#part(".summary");
-    const changed = (setting) => this.values[setting] !== this.#about.defaults[setting];
-    summary.textContent = summary.title = this.controls.summary(changed);
+    const changed = (setting) => this.controls.values[setting] !== this.#about.defaults[setting];
+    const leftOut = Object.keys(this.#about.unsupported).filter((setting) => setting in this.settings);
+    summary.textContent = summary.title = this.controls.summary(changed, leftOut);
     this.showProgress(busy);
   }
 

@@ -3,10 +3,10 @@
 class ColumnSettings {
   /** `sliders` is SLIDERS of sampling_controls.py. `actions` has `set(name, value)` and `reset()`. */
   constructor(root, sliders, actions) {
-    const slider = ([name, { label, lowest, highest, step, hint }]) => {
+    const slider = ([name, { label, lowest, highest, step }]) => {
       const field = `name="${name}" min="${lowest}" max="${highest}" step="${step}"`;
       return `<div class="setting">
-        <span>${label} <small>${hint ?? ""}</small></span>
+        <span>${label} <small></small></span>
         <input type="number" aria-label="${label}" ${field}><input type="range" aria-label="${label} slider" ${field}>
       </div>`;
     };
@@ -30,8 +30,8 @@ class ColumnSettings {
     root.addEventListener("focusout", ({ target }) => target.name && (target.value = this.values[target.name] ?? ""));
   }
 
-  /** `formats` is a list of [name, label]. */
-  show(values, formats) {
+  /** `formats` is a list of [name, label]. `unsupported` has the reason for each control that is disabled. */
+  show(values, { formats, unsupported }) {
     this.values = values;
     const format = this.root.querySelector("select");
     if (JSON.stringify(formats) !== this.formats) {
@@ -41,13 +41,16 @@ class ColumnSettings {
     format.parentElement.hidden = formats.length < 2;
     for (const field of this.root.querySelectorAll("[name]")) {
       if (field !== document.activeElement) field.value = values[field.name] ?? "";
+      field.disabled = field.name in unsupported;
+      field.title = unsupported[field.name] ?? "";
       if (field.type !== "range") continue;
+      field.parentElement.querySelector("small").textContent = field.title || this.sliders[field.name].hint;
       field.style.setProperty("--filled", `${(100 * (field.value - field.min)) / (field.max - field.min)}%`);
     }
   }
 
   /** One line that tells columns apart while their controls are folded away. */
-  summary(changed) {
+  summary(changed, leftOut) {
     const { temperature, max_tokens, seed, system } = this.values;
     if (temperature === undefined) return "";
     const others = Object.keys(this.sliders).filter((name) => changed(name) && !/temperature|max_tokens/.test(name));
@@ -56,6 +59,7 @@ class ColumnSettings {
       `up to ${max_tokens} tokens`,
       ...others.map((name) => `${this.sliders[name].label.toLowerCase()} ${this.values[name]}`),
       seed && `seed ${seed}`,
+      ...leftOut.map((name) => `without ${this.sliders[name]?.label.toLowerCase() ?? name}`),
       system?.trim() && "system prompt",
     ]
       .filter(Boolean)

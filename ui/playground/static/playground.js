@@ -36,6 +36,7 @@ let setup = null; // of the last request, kept through a reload
 let request = null; // the one in flight
 let lastId = 0;
 let chosen = null;
+let remote = false; // whether the chosen model is, which leaves nothing to do here
 const [past, future] = [[], []];
 
 const view = new TextView(root.querySelector(".page"), {
@@ -107,6 +108,7 @@ function choose(index, { reveal = false } = {}) {
 
 /** Score the text, and with `write` continue it. `start` first takes the text's place, until the request is refused. */
 function run(write, start) {
+  if (remote) return;
   const before = draft();
   if (start) show(start);
   else view.showEnd();
@@ -169,7 +171,10 @@ function report({ status, notes, error, written, rate, ending }) {
   if (view.field.readOnly !== Boolean(request)) view.busy = Boolean(request);
   root.classList.toggle("blank", !request && !view.text);
   [control("undo").disabled, control("redo").disabled] = [!past.length, !future.length];
-  for (const [selector, text] of [[".note", notes], [".problem", error]]) {
+  for (const button of [control("continue"), control("inspect"), ...root.querySelectorAll(".examples button")]) {
+    button.disabled = remote;
+  }
+  for (const [selector, text] of [[".note", remote ? props.remote_note : notes], [".problem", error]]) {
     Object.assign(root.querySelector(`.controls ${selector}`), { textContent: text ?? "", hidden: !text });
   }
   const scored = source ? view.tokens.filter((token) => "logprob" in token) : [];
@@ -192,6 +197,14 @@ watch("value", () => {
   else update(state);
 });
 element.addEventListener("lost", giveUp);
+
+const modelPanel = element.closest("#playground-tab").querySelector(".model-panel");
+function followCard() {
+  if (remote === Boolean(modelPanel.querySelector(".model-card[data-remote]"))) return;
+  remote = !remote;
+  report({});
+}
+new MutationObserver(followCard).observe(modelPanel, { subtree: true, childList: true, attributeFilter: ["data-remote"] });
 
 root.addEventListener("click", ({ target, detail: clicks }) => {
   const button = target.closest(".controls [data-action]");
@@ -220,3 +233,4 @@ recall(`${STORAGE_KEY}.text`, (tail) => show({ tail }));
 recall(`${STORAGE_KEY}.setup`, (saved) => (setup = saved));
 recall(STORAGE_KEY, (saved) => saved.version === DRAFT_VERSION && show(saved));
 report({});
+followCard();
