@@ -41,7 +41,7 @@ def endless(**settings):
     return {"logit_bias": {257: -1e9}, "temperature": 1, **settings}
 
 
-@pytest.mark.parametrize("backend", ["native"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_real_state_stays_within_the_limit_and_every_reply_is_the_same(small, backend):
     limit = 5 * block_bytes(small, backend)
     (tight, _), (roomy, _) = loaded(small, backend=backend, cache_memory=limit), loaded(small, backend=backend)
