@@ -62,6 +62,7 @@ class Metrics(Collector):
                 ("model_loaded", "1 if the model is in memory."),
                 ("model_memory_bytes", "The model's share of the memory budget."),
                 ("prefix_cache_bytes", "State kept for prefix reuse."),
+                ("running_state_bytes", "State set aside for the sequences in the batch."),
                 ("requests_running", "Sequences in the batch."),
                 ("requests_waiting", "Sequences that wait for a place in the batch."),
             )
@@ -69,7 +70,8 @@ class Metrics(Collector):
         for entry in self._pool.catalog:
             status = self._pool.status(entry.id)
             now = status.activity or _IDLE
-            values = (status.state == "loaded", status.reserved_bytes, now.cache_bytes, now.running, now.waiting)
+            memory = (status.reserved_bytes, now.cache_bytes, now.state_bytes)
+            values = (status.state == "loaded", *memory, now.running, now.waiting)
             for gauge, value in zip(gauges, values, strict=True):
                 gauge.add_metric([entry.id], value)
         yield from gauges

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from engines import Delta, Engine, Lease, ModelPool, Progress, Prompt, Sampling, TokenLogprob
-from hosting.admission import Ticket
+from hosting.places import Ticket
 
 LOAD_POLL_SECONDS = 0.05
 REPLY_SHARE = 0.25  # of the context: the most that is freed for a reply by cutting the prompt
@@ -33,7 +33,11 @@ async def served(
     """
     await ticket.wait(report)
     with pool.lease(model_id) as lease:
-        yield cast(Engine, _AdmittedEngine(await loaded(lease, report), ticket))
+        if not lease.ready():
+            with ticket.aside():
+                await loaded(lease, report)
+            await ticket.wait(report)
+        yield cast(Engine, _AdmittedEngine(lease.engine(), ticket))
 
 
 def capped(sampling: Sampling, ticket: Ticket) -> Sampling:

@@ -4,7 +4,8 @@ from typing import Any
 
 import gradio as gr
 
-from hosting.admission import Ticket, Visitor
+from hosting.admission import Visitor
+from hosting.places import Ticket
 
 #: No spinner over the outputs, since we draw our own progress, and no entry in Gradio's API page.
 BACKGROUND: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}

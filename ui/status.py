@@ -3,7 +3,7 @@
 from html import escape
 
 from engines import Progress, format_bytes
-from hosting.admission import InLine
+from hosting.places import InLine
 
 _STAGES = {
     "waiting": "Getting the model ready",

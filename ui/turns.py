@@ -8,8 +8,9 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
 
 from engines import Delta, Engine, EngineError, ModelPool, Progress, Sampling
-from hosting.admission import Ticket, free_ticket
+from hosting.admission import free_ticket
 from hosting.generation import capped, reply_reserve, served
+from hosting.places import Ticket
 from ui.conversation import Conversation, Reply, Turn
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,9 @@ from collections.abc import AsyncGenerator, Iterable
 from typing import Generic, Literal, TypeVar
 
 from engines import CatalogEntry, Engine, EngineError, ModelInfo, ModelPool, Progress
-from hosting.admission import Ticket, free_ticket
+from hosting.admission import free_ticket
 from hosting.generation import served
+from hosting.places import Ticket
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from engines import CatalogEntry, Engine, ModelPool, RequestError, Sampling
-from hosting.admission import Ticket
 from hosting.evaluation.replies import Reply, write_reply
 from hosting.evaluation.scoring import Score, Text
+from hosting.places import Ticket
 
 
 class StepTrial(Score):
