@@ -3,11 +3,11 @@
 import time
 from html import escape
 
-import psutil
-
 from engines import CatalogEntry, ModelInfo, ModelPool, ModelStatus, format_bytes
 from hosting.counters import Counters, Totals
 from ui.server_status.plot import plot_html
+from ui.server_status.replicas import memory_figure, replicas_html
+from ui.server_status.table import row_html, table_html
 
 _MEASURES = ("Memory", "Running", "Waiting", "Requests", "Tokens")
 
@@ -17,18 +17,20 @@ def report_html(pool: ModelPool, counters: Counters) -> str:
     return f"""
         <dl class="figures">{_figures(pool, counters, list(statuses.values()), list(totals.values()))}</dl>
         <section class="card" aria-label="Speed">{plot_html(counters.history())}</section>
-        <section class="card" aria-label="Models">{_models(pool, statuses, totals)}</section>"""
+        <section class="card" aria-label="Models">{_models(pool, statuses, totals)}</section>
+        {replicas_html(pool)}"""
 
 
 def _figures(pool: ModelPool, counters: Counters, statuses: list[ModelStatus], totals: list[Totals]) -> str:
     running = sum(status.activity.running for status in statuses if status.activity)
-    waiting = sum(status.activity.waiting for status in statuses if status.activity)
+    waiting = counters.in_line + sum(status.activity.waiting for status in statuses if status.activity)
+    refused = sum(counters.refusals.values())
     failed, stopped = (sum(model.outcomes[outcome] for model in totals) for outcome in ("failed", "cancelled"))
     figures = {
         "Requests": (f"{sum(model.requests for model in totals):,}", f"{stopped:,} stopped, {failed:,} failed"),
         "Tokens": (f"{sum(model.generated_tokens for model in totals):,}", "page and API together"),
-        "Queue": (f"{running:,} running", f"{waiting:,} waiting"),
-        "Memory": (format_bytes(psutil.Process().memory_info().rss), "the whole server"),
+        "Queue": (f"{running:,} running", f"{waiting:,} waiting" + (f", {refused:,} refused" if refused else "")),
+        "Memory": memory_figure(pool),
         "Uptime": (
             _duration(counters.uptime),
             time.strftime("since %d %b, %H:%M UTC", time.gmtime(counters.started_at)),
@@ -45,8 +47,7 @@ def _models(pool: ModelPool, statuses: dict[str, ModelStatus], totals: dict[str,
     rows = "".join(
         _row(entry, pool.info(entry.id), statuses[entry.id], totals.get(entry.id, Totals())) for entry in active
     )
-    head = "".join(f'<th scope="col">{name}</th>' for name in ("Model", "State", *_MEASURES))
-    table = f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+    table = table_html("Model", _MEASURES, rows)
     idle = " ".join(f"<code>{escape(entry.id)}</code>" for entry in pool.catalog if entry not in active)
     reserved = sum(status.reserved_bytes for status in statuses.values())
     return f"""
@@ -59,6 +60,8 @@ def _models(pool: ModelPool, statuses: dict[str, ModelStatus], totals: dict[str,
 
 def _row(entry: CatalogEntry, info: ModelInfo | None, status: ModelStatus, totals: Totals) -> str:
     details = f" · {info.device.upper()}, {info.backend}, {info.precision}" if info else ""
+    if info and info.remote:
+        details = f" · remote, {info.backend}"
     now = status.activity
     cells = (
         format_bytes(status.reserved_bytes) if status.reserved_bytes else "–",
@@ -67,11 +70,7 @@ def _row(entry: CatalogEntry, info: ModelInfo | None, status: ModelStatus, total
         f"{totals.requests:,}",
         f"{totals.generated_tokens:,}",
     )
-    measures = "".join(f'<td data-name="{name}">{cell}</td>' for name, cell in zip(_MEASURES, cells, strict=True))
-    return (
-        f'<tr><th scope="row">{escape(entry.name)}<small>{escape(entry.id + details)}</small></th>'
-        f'<td><span class="state" data-state="{status.state}">{status.state.title()}</span></td>{measures}</tr>'
-    )
+    return row_html(entry.name, entry.id + details, status.state, status.state.title(), _MEASURES, cells)
 
 
 def _duration(seconds: float) -> str:
