@@ -1,16 +1,10 @@
-"""Keeps what visitors write out of the log.
-
-No line of ours holds a prompt, but an exception's own words may quote one. So a failure is logged with its kind and
-its traceback, and without those words.
-"""
+"""Sends every failure that the server prints through the filter in `hosting.quiet_log`."""
 
 import logging
-import os
 import traceback
 from types import SimpleNamespace
 
-_LEFT_OUT = "(its words may quote a prompt; --log-details shows them)"
-_LOADING = ("engines.pool", "engines.backends")  # loggers that see no prompt
+from hosting.quiet_log import without_words
 
 
 def keep_prompts_out() -> None:
@@ -18,35 +12,10 @@ def keep_prompts_out() -> None:
     from gradio import queueing, routes
 
     for outlet in (*logging.getLogger().handlers, logging.getLogger("uvicorn.error")):
-        outlet.addFilter(_without_words)
+        outlet.addFilter(without_words)
     # Gradio prints a handler's failure itself, and a refused input is quoted in it.
     logged = SimpleNamespace(
         **vars(traceback) | {"print_exc": lambda: logging.getLogger("gradio").exception("A page event failed")}
     )
     for module in (queueing, routes):
         vars(module)["traceback"] = logged
-
-
-def _without_words(record: logging.LogRecord) -> bool:
-    if record.name.startswith(_LOADING):
-        return True
-    if words := getattr(record, "may_quote_prompt", None):  # the end of the message, marked by its author
-        record.msg, record.args = record.getMessage().removesuffix(words) + _LEFT_OUT, None
-    if record.exc_info and (error := record.exc_info[1]):
-        record.exc_text, record.exc_info = "\n\n".join(_outline(error, set())), None
-        if record.name == "asyncio":  # its further lines repeat the exception
-            record.msg, record.args = record.getMessage().partition("\n")[0], None
-    return True
-
-
-def _outline(error: BaseException, seen: set[int]) -> list[str]:
-    """The tracebacks of an exception's causes, and then its own."""
-    if id(error) in seen:
-        return []
-    seen.add(id(error))
-    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    causes = [*([cause] if cause else []), *(error.exceptions if isinstance(error, BaseExceptionGroup) else ())]
-    words = os.strerror(error.errno) if isinstance(error, OSError) and isinstance(error.errno, int) else _LEFT_OUT
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    own = f"Traceback (most recent call last):\n{frames}{type(error).__name__}: {words}"
-    return [*(text for earlier in causes for text in _outline(earlier, seen)), own]
