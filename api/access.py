@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 
 from api.errors import ApiError
-from hosting.privacy import names_this_machine
+from hosting.privacy import is_local_name
 
 _LOOPBACK_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:[0-9]+)?")
 
@@ -41,7 +41,7 @@ def digest(secret: str) -> bytes:
 
 def check_host(headers: Mapping[str, str]) -> None:
     """For a private server. A site that points its own name at 127.0.0.1 passes every check of origins."""
-    if not names_this_machine(host := headers.get("host", "localhost")):
+    if not is_local_name(host := headers.get("host", "localhost")):
         raise ApiError(
             403,
             f"This server is private, and does not answer to the name {host:.100}. "

@@ -14,13 +14,21 @@ def is_loopback(host: str) -> bool:
         return False
 
 
-def names_this_machine(host_header: str) -> bool:
-    """Whether it is a name that no outsider's DNS can answer for. Browsers resolve `*.localhost` themselves."""
+def is_local_name(host_header: str) -> bool:
+    """Whether it is a name that no outsider's DNS can answer for, such as a container's host.docker.internal."""
+    name = _name_in(host_header)
     try:
-        name = urlsplit(f"//{host_header}").hostname or ""
+        ip_address(name)
     except ValueError:
-        return False
-    return is_loopback(name) or name.endswith(".localhost")
+        return f".{name}".endswith((".localhost", ".internal"))
+    return True
+
+
+def _name_in(host_header: str) -> str:
+    try:
+        return urlsplit(f"//{host_header}").hostname or ""
+    except ValueError:
+        return ""
 
 
 def is_forwarded(headers: Mapping[str, str]) -> bool:
@@ -33,4 +41,4 @@ def comes_from_host(headers: Mapping[str, str]) -> bool:
     Another site's page in the host's browser gives itself away by its origin.
     """
     address, origin = headers.get("host", ""), headers.get("origin")
-    return not is_forwarded(headers) and origin in (None, f"http://{address}") and names_this_machine(address)
+    return not is_forwarded(headers) and origin in (None, f"http://{address}") and is_loopback(_name_in(address))

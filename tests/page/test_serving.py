@@ -64,9 +64,9 @@ def test_gradios_file_routes_are_closed_even_for_its_own_folders(private):
 
 
 @pytest.mark.parametrize("path", ["", "config", "v1/models", "health"])
-def test_a_private_server_answers_only_to_this_machines_names(private, path):
+def test_a_private_server_answers_only_to_local_names(private, path):
     _, client, _ = private
-    for name in ("localhost:1", "127.0.0.1", "[::1]:7860", "lab.localhost"):
+    for name in ("localhost:1", "127.0.0.1", "[::1]:7860", "lab.localhost", "host.docker.internal:7860"):
         assert client.get(path, headers={"Host": name}).is_success
     for name in ("other.test", "localhost.test", "127.0.0.1.test:7860", "["):
         # A page that has pointed its own name at this machine may add any header.
@@ -100,6 +100,13 @@ def test_a_proxy_makes_a_server_public():
     for arguments in (["a.test"], ["https://a.test/?x"], ["https://u:p@a.test"], ["https://a.test", "--share"]):
         with pytest.raises(UsageError, match="--public-url"):
             read_settings(["--public-url", *arguments], {})
+
+
+def test_the_page_takes_its_address_from_the_name_that_it_was_asked_under(serve):
+    url = serve({"chat": Model()}, public_url="https://a.test/lab")
+    asked = ({"Host": "a.test"}, {"X-Forwarded-Host": "a.test"}, {})
+    roots = [httpx.get(f"{url}config", headers=headers).json()["root"] for headers in asked]
+    assert roots == ["https://a.test/lab", "https://a.test/lab", url.rstrip("/")]
 
 
 def test_an_undeclared_proxy_is_pointed_out_once(private, caplog):

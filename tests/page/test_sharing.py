@@ -130,6 +130,7 @@ def test_the_api_streams_through_the_link_and_the_login_holds_there(share, outpu
             client.with_options(api_key="unused").models.list()
 
 
+@pytest.mark.slow
 def test_the_hosts_page_shows_the_link_when_it_opens_and_hands_it_out(share, new_visitor):
     shared = share(answer := threading.Event())
     visitor, url = new_visitor().open(shared.local_url), shared.proxy.url

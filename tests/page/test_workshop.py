@@ -63,6 +63,7 @@ def test_a_request_from_elsewhere_adds_nothing():
         for headers in (
             {"X-Forwarded-For": "127.0.0.1"},
             {"Forwarded": "for=127.0.0.1"},
+            {"Host": "host.docker.internal"},
             {"Origin": "http://localhost:1"},
         ):
             assert "only on the machine that runs Terrarium" in add(headers)

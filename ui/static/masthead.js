@@ -27,7 +27,8 @@ if (props.has_address) {
   showAddress(place);
 }
 if (props.has_login) {
-  const form = parseElement(`<form method="post" action="logout">${iconButton("leave", "Log out")}</form>`);
+  const button = iconButton("leave", "Log out", { showLabel: true });
+  const form = parseElement(`<form method="post" action="logout" title="Log out">${button}</form>`);
   form.firstChild.type = "submit";
   masthead.append(form);
 }
