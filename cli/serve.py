@@ -5,57 +5,71 @@ from __future__ import annotations
 import gc
 import logging
 import os
-import signal
 import sys
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from cli.launching import announce, check_address, launch
+from cli.quiet_log import keep_prompts_out
 from cli.server_options import OPTIONS, read_settings
+from cli.stopping import Lifetime
+from hosting.zerogpu import ZeroGpu, is_zero_gpu
 
 if TYPE_CHECKING:
     import gradio as gr
 
 __all__ = ["OPTIONS", "launch", "main", "read_settings"]
 
+_LAST_UPDATE_SECONDS = 2
+
 
 def main(arguments: Sequence[str]) -> None:
     settings = read_settings(arguments, os.environ)
-    pool = settings.model_pool()
     check_address(settings.host, settings.port)
     if settings.threads:
         os.environ["TERRARIUM_THREADS"] = str(settings.threads)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
-    sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
-    for stop in (signal.SIGINT, signal.SIGTERM):  # a script's background job starts with SIGINT ignored
-        signal.signal(stop, signal.default_int_handler)
 
-    # Start-up makes a great many objects that live for good. Collecting would only walk them, now and in mid-reply.
-    gc.disable()
-    try:
-        page = launch(settings, pool)
-    finally:
-        gc.freeze()
-        gc.enable()
-    try:
+    with Lifetime() as lifetime:
+        page: gr.Blocks | None = None
+        lifetime.at_end(_close_tunnels)
+        lifetime.at_end(lambda: _close(page))  # after the pool, so that visitors learn why their replies end
+        if zero_gpu := ZeroGpu(settings.load_options) if is_zero_gpu(os.environ) else None:
+            lifetime.at_end(zero_gpu.close)
+            settings = replace(settings, load_options=zero_gpu.options)
+        pool = settings.model_pool(zero_gpu.loader if zero_gpu else None)
+        lifetime.at_end(pool.shut_down)
+
+        sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
+        # Start-up makes a great many objects that live for good. Collecting would only walk them, now and in mid-reply.
+        gc.disable()
+        try:
+            if not settings.log_details:
+                keep_prompts_out()
+            page = launch(settings, pool)
+        finally:
+            gc.freeze()
+            gc.enable()
+        if zero_gpu:
+            zero_gpu.page = page
         announce(page, settings)
         # Only now, because the first load imports torch, which would hold the page back by seconds.
         pool.lease(pool.catalog.default.id).release()
-        while True:
-            time.sleep(3600)
-    except KeyboardInterrupt:
-        _exit(page)
+        lifetime.wait()
 
 
-def _exit(page: gr.Blocks) -> NoReturn:
-    """Skips Python's own shutdown: a load cannot be interrupted, and tearing down a thread inside torch aborts."""
-    from gradio.tunneling import CURRENT_TUNNELS
+def _close(page: gr.Blocks | None) -> None:
+    """Gradio drops the updates that it has not yet sent, so they get a moment. It waits for API responses itself."""
+    if page is None:
+        return
+    deadline = time.monotonic() + _LAST_UPDATE_SECONDS
+    while any(list(page._queue.pending_event_ids_session.values())) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    page.close(verbose=False)
 
-    try:
-        for tunnel in CURRENT_TUNNELS:
-            tunnel.kill()
-        page.close(verbose=False)
-        sys.stdout.flush()
-    finally:
-        os._exit(0)
+
+def _close_tunnels() -> None:
+    for tunnel in getattr(sys.modules.get("gradio.tunneling"), "CURRENT_TUNNELS", ()):
+        tunnel.kill()

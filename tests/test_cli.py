@@ -149,7 +149,8 @@ def test_a_busy_port_gets_one_line(capsys):
 def test_help_and_docs_list_every_option(capsys):
     with pytest.raises(SystemExit):
         main(["--help"])
-    for text in (capsys.readouterr().out, (ROOT / "docs/settings.md").read_text(encoding="utf-8")):
+    docs = "".join((ROOT / "docs" / name).read_text("utf-8") for name in ("settings.md", "limits.md"))
+    for text in (capsys.readouterr().out, docs):
         assert [option.flag for option in OPTIONS if option.flag not in text or option.variable not in text] == []
 
 
