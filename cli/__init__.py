@@ -15,6 +15,7 @@ COMMANDS = {
     "prompts": "run a prompt set across models, into CSV or JSON Lines",
     "check": "download a model and test that it is sound",
     "init": "write a starting model.py and terrarium.toml for your own model",
+    "deploy": "create or update a Hugging Face Space with the app and your models",
     "votes": "export the votes of blind comparisons",
 }
 

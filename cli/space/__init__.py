@@ -1,0 +1,1 @@
+"""What `deploy` sends to a Hugging Face Space, and how."""
