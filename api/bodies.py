@@ -7,9 +7,9 @@ import re
 import pydantic_core
 from starlette.requests import Request
 
-from api.errors import ApiError
+from api.errors import ApiError, explain
 from engines import format_bytes
-from hosting.admission import Visitor
+from hosting.admission import TooManyRequestsError, Visitor
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 FULL_BODY_CALLS = 30  # what a body at the limit adds to a request's cost, since it takes memory and time to parse
@@ -20,19 +20,29 @@ async def read_body(request: Request, limit: int) -> bytes:
     visitor: Visitor = request.scope[Visitor.SCOPE_KEY]
     admission, body = visitor.admission, bytearray()
 
+    def charge(cost: float) -> None:
+        try:
+            admission.count_call(visitor.address, cost)
+        except TooManyRequestsError as error:
+            refusal = explain(error)
+            # Closing on a client that is still sending resets the connection, and the answer is lost.
+            refusal.headers = {**(refusal.headers or {}), "Connection": "keep-alive"}
+            raise refusal from None
+
     def check_size(size: int) -> None:
         if size > limit:
             admission.count_refusal("size")
-            raise ApiError(413, f"The request is over the limit of {format_bytes(limit)}.", code="request_too_large")
+            most = format_bytes(limit) if limit >= 1_000_000 else f"{limit:,} bytes"
+            raise ApiError(413, f"The request is over the limit of {most}.", code="request_too_large")
 
-    admission.count_call(visitor.address)
+    charge(1)
     check_size(int(request.headers.get("content-length", 0)))
     chunks = request.stream()
     try:
         while chunk := await asyncio.wait_for(anext(chunks), admission.limits.stall_seconds):  # the last is empty
             body += chunk
             check_size(len(body))
-            admission.count_call(visitor.address, FULL_BODY_CALLS * len(chunk) / limit)
+            charge(FULL_BODY_CALLS * len(chunk) / limit)
     except TimeoutError:
         admission.count_refusal("stall")
         message = "The request's body stopped arriving."

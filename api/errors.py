@@ -88,7 +88,8 @@ def explain(error: Exception) -> ApiError:
 
 
 def _retry_after(seconds: float) -> dict[str, str]:
-    return {"Retry-After": str(max(1, math.ceil(seconds)))}
+    """A client that kept the connection could reuse it just as the server closes it for being idle."""
+    return {"Retry-After": str(max(1, math.ceil(seconds))), "Connection": "close"}
 
 
 def _invalid_field(problem: Mapping[str, Any]) -> ApiError:

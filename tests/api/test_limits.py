@@ -90,6 +90,7 @@ def test_a_full_line_is_a_503_before_any_stream_starts(small, occupy):
         response = small.http.post(path, json={**SHORT, "stream": stream}, headers=newcomer())
         assert (response.status_code, response.headers["retry-after"]) == (503, "5")
         assert "the line is full" in response.text
+        assert response.headers["connection"] == "close"
     assert scrape(small, "refusals_total", reason="full") == refused + 8
     assert [scrape(small, name) for name in ("places", "places_taken", "requests_in_line")] == [2, 2, 2]
     assert small.post("/decode", token_ids=[104, 105]) == {"text": "hi"}
