@@ -1,7 +1,6 @@
 """The cores and memory that this process may really use. A container sees its host's."""
 
 import ctypes
-import gc
 import math
 import os
 import re
@@ -44,8 +43,7 @@ def free_memory() -> int:
 
 
 def return_memory() -> None:
-    """Give the system what a load or an unloaded model has left: in reference cycles, and in glibc's free lists."""
-    gc.collect()
+    """Give the system what has been freed. After a load or an unload, glibc would keep tens of megabytes."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 

@@ -1,5 +1,6 @@
 """The models that are in memory: each loaded once, on first use, and unloaded to fit a budget."""
 
+import gc
 import logging
 import threading
 import time
@@ -150,6 +151,7 @@ class ModelPool:
         try:
             engine = self.loader(entry, self.options, report, lambda size: self._reserve(resident, size))
             self._seen[entry.id] = engine.info
+            return_memory()
         except BaseException as error:  # even a Rust panic must end the wait
             with self._changed:
                 if not self._stopped:
@@ -176,6 +178,7 @@ def _close(residents: list[Resident]) -> None:
     for resident in residents:
         resident.engine.result().close()
     if any(resident.reserved for resident in residents):
+        gc.collect()  # a finished job may wait in a reference cycle, and holds the runner
         return_memory()
 
 
