@@ -105,7 +105,7 @@ def test_compare_shows_a_reply_as_it_arrives_and_says_what_it_left_out(url, far,
     far.answer = Answer([chunk("First "), lambda: go_on.wait(60), chunk("second.", "stop"), DONE])
     visitor = Comparer(new_visitor(), url, "&model=qed&model=far&top_k=7&max_tokens=4")
     expect(visitor.a.summary).to_contain_text("top-k 7")
-    expect(visitor.b.summary).to_contain_text("without top-k")
+    expect(visitor.b.summary).to_contain_text(re.compile("^On another server.*without top-k"))
     visitor.send("Hello")
     expect(visitor.b.reply).to_have_text("First")
     visitor.a.wait_for_end(1, "Finished|Reached")
@@ -116,6 +116,7 @@ def test_compare_shows_a_reply_as_it_arrives_and_says_what_it_left_out(url, far,
     expect(visitor.b.setting("Top-k")).to_be_disabled()
 
 
+@pytest.mark.slow
 def test_a_blind_battle_does_not_give_the_remote_model_away(url, far, new_visitor):
     far.answer = saying("I am Capy", "bara, or capybara3-70b.")
     visitor = Comparer(new_visitor(), url, "&show=blind", record=True)
@@ -132,6 +133,7 @@ def test_a_blind_battle_does_not_give_the_remote_model_away(url, far, new_visito
     assert re.findall(r"(?i)capyb|\bfar\b|remote|<think>|ollama|too many", received) == []
 
 
+@pytest.mark.slow
 def test_the_tabs_that_look_inside_a_model_say_why_they_cannot(url, far, new_visitor):
     visitor = new_visitor()
     page = visitor.page

@@ -96,6 +96,7 @@ class SideBySide:
         return {
             "card": card_html(entry, info, "" if info else "<p>Loads with your first message.</p>"),
             "defaults": starting_values(self._pool, entry.id),
+            "remote": entry.remote is not None,
             "unsupported": dict.fromkeys(unsupported_settings(self._pool, entry.id), UNSUPPORTED),
             "formats": [(name, FORMATS.get(name, name)) for name in info.chat_formats] if info else [],
         }

@@ -66,7 +66,7 @@ class Composer {
 
   /** Show how full the context was after a reply with these statistics. */
   set statistics(statistics) {
-    const length = statistics?.context_length ?? 0;
+    const length = statistics?.prompt_tokens ? statistics.context_length : 0; // a remote model counts only at the end
     const used = length && Math.min(length, statistics.prompt_tokens + statistics.reply_tokens);
     const [meter, label] = this.root.querySelector(".context").children;
     meter.value = length && used / length;

@@ -60,7 +60,8 @@ class Column {
     const summary = this.#part(".summary");
     const changed = (setting) => this.controls.values[setting] !== this.#about.defaults[setting];
     const leftOut = Object.keys(this.#about.unsupported).filter((setting) => setting in this.settings);
-    summary.textContent = summary.title = this.controls.summary(changed, leftOut);
+    const where = this.#about.remote ? "On another server · " : ""; // the card says so only until the first reply
+    summary.textContent = summary.title = where + this.controls.summary(changed, leftOut);
     this.showProgress(busy);
   }
 

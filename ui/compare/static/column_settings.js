@@ -44,7 +44,8 @@ class ColumnSettings {
       field.disabled = field.name in unsupported;
       field.title = unsupported[field.name] ?? "";
       if (field.type !== "range") continue;
-      field.parentElement.querySelector("small").textContent = field.title || this.sliders[field.name].hint;
+      const hint = field.disabled ? "not on its server" : this.sliders[field.name].hint;
+      field.parentElement.querySelector("small").textContent = hint;
       field.style.setProperty("--filled", `${(100 * (field.value - field.min)) / (field.max - field.min)}%`);
     }
   }
