@@ -80,7 +80,7 @@ class Catalog:
             document = tomllib.loads(read_text(path))
         except (OSError, ValueError) as error:
             raise SourceError(f"The catalog {path} cannot be read: {error}") from error
-        if document.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        if str(document.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
             raise SourceError(f"The catalog {path} has version {document['version']!r}; this release reads version 1.")
         models, replaces = document.get("models", {}), document.get("replace", False)
         if unknown := document.keys() - {"version", "replace", "models"}:
@@ -185,7 +185,7 @@ def _entry(model_id: str, table: Any, path: Path) -> CatalogEntry:
         raise SourceError(f"{where} has a bad `sampling` table: {error}") from error
     if not isinstance(aliases := table.get("aliases", []), list) or not all(isinstance(name, str) for name in aliases):
         raise SourceError(f"{where}: `aliases` must be a list of strings.")
-    text.setdefault("name", model_id)
+    text["name"] = text.get("name", "").strip() or model_id
     text.setdefault("source", f"remote:{model_id}")
     return CatalogEntry(
         model_id, **text, reasoning_markers=markers, sampling=sampling, aliases=tuple(aliases), remote=remote
