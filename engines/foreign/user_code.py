@@ -23,6 +23,16 @@ _ENTRY_POINTS = ("family", "build")
 _importing = threading.Lock()
 
 
+def _unlock_importing() -> None:
+    """ZeroGPU may fork in the middle of a load, and its worker has no thread to finish that."""
+    global _importing
+    _importing = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_importing)
+
+
 def entry_point(files: ModelFiles) -> str | None:
     """Which function `model.py` offers, found without running it. A training script's own `model.py` offers none."""
     if files.entry.family or NAME not in files.source.names:
