@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AliasChoices, ConfigDict, Field, field_validator, model_validator
+from pydantic import AliasChoices, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from api.errors import ApiError
 from api.fields import (
@@ -31,10 +31,20 @@ MAX_ALTERNATIVES = 20
 MAX_BIASES = 1024
 MAX_SCHEMA_CHARACTERS = 32_000
 
+
+def _few_biases(sent: Any) -> Any:
+    """Counted first, or a million bad entries would make a million errors. A Space's pydantic cannot stop at one."""
+    if isinstance(sent, dict) and len(sent) > MAX_BIASES:
+        raise ValueError(f"It may have at most {MAX_BIASES} entries")
+    return sent
+
+
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Alternatives = Annotated[int, Field(ge=0, le=MAX_ALTERNATIVES), WHOLE]
 Texts = Annotated[list[str], FAIL_FAST]
-Biases = Annotated[dict[str, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=MAX_BIASES), FAIL_FAST]
+Biases = Annotated[
+    dict[str, Annotated[float, Field(ge=-100, le=100)]], Field(max_length=MAX_BIASES), BeforeValidator(_few_biases)
+]
 
 
 class StreamOptions(Body):
