@@ -21,7 +21,6 @@ from api.metrics import Metrics
 from api.openai import chat, completions, models
 from api.page_queue import PageQueue
 from engines import ModelPool
-from hosting.addresses import is_public
 from hosting.admission import Admission
 from hosting.counted_pool import counters_of
 from hosting.settings import Settings
@@ -34,7 +33,7 @@ _ERRORS: dict[int | str, dict] = {"4XX": {"description": "A bad request"}, 503: 
 def create_api(pool: ModelPool, settings: Settings, guard: Guard | None = None) -> FastAPI:
     api = FastAPI(title="Terrarium", version="1", docs_url=None, redoc_url=None, responses=_ERRORS)
     api.state.pool, api.state.settings, api.state.counters = pool, settings, counters_of(pool)
-    api.state.admission = Admission(settings.limits, api.state.counters, public=is_public(settings))
+    api.state.admission = Admission(settings.limits, api.state.counters, public=not settings.private)
     metrics = Metrics(pool, api.state.counters)
 
     for router in (models.router, chat.router, completions.router, worker.router):

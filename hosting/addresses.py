@@ -8,10 +8,6 @@ _LOOPBACK = ("127.0.0.0/8", "::1")
 _INTERNAL = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7")
 
 
-def is_public(settings: Settings) -> bool:
-    return not settings.private or bool(settings.trusted_proxies)
-
-
 def known_proxies(settings: Settings) -> list[str]:
     """For uvicorn's FORWARDED_ALLOW_IPS, which otherwise trusts every loopback peer.
 

@@ -9,7 +9,7 @@ import pytest
 from cli.options import UsageError
 from cli.serve import read_settings
 from engines import BusyError
-from hosting.addresses import is_public, visitor_at
+from hosting.addresses import visitor_at
 from hosting.admission import Admission, TooManyRequestsError
 from hosting.counters import Counters
 from hosting.limits import OFF, Limits
@@ -176,7 +176,7 @@ def test_an_address_names_its_subscriber():
 )
 def test_the_rate_is_on_when_the_server_is_public(arguments, environment, rate):
     settings = read_settings(arguments.split(), environment)
-    assert settings.limits.traffic(public=is_public(settings)).requests_per_minute == rate
+    assert settings.limits.traffic(public=not settings.private).requests_per_minute == rate
 
 
 def test_each_flag_sets_its_limit():
