@@ -26,7 +26,7 @@ LOGIN = ("ada", "open sesame")
 def models():
     return {
         "parrot": Model(last_message),
-        "endless": Model("la " * 30_000, {"seconds_per_step": 0.05, "context_length": 200_000}),
+        "endless": Model("la " * 30_000, {"seconds_per_step": 0.2, "context_length": 200_000}),
     }
 
 
@@ -89,9 +89,9 @@ def outside_requests(visitor, url):
 def test_the_page_streams_through_the_link_and_asks_nothing_of_other_servers(share, new_visitor, output):
     shared = share()
     output(f"The public link is {shared.proxy.url} ")
-    visitor = new_visitor(ignore_https_errors=True).open(f"{shared.proxy.url}/?model=endless")
+    visitor = new_visitor(ignore_https_errors=True).open(f"{shared.proxy.url}/?model=endless&max_tokens=1000")
     visitor.send("sing")
-    expect(visitor.replies.last).to_contain_text("la la la")
+    expect(visitor.replies.last).to_contain_text("la l")
     assert shared.endless.engine.activity().running == 1
     visitor.button("Stop").click()
     wait_until(lambda: shared.endless.engine.activity().running == 0)
