@@ -8,6 +8,7 @@ from hosting.cluster_pool import ClusterPool
 from hosting.counted_pool import CountedPool
 from hosting.limits import Limits
 from hosting.privacy import is_loopback
+from hosting.quiet_log import without_words
 
 LOOPBACK = "127.0.0.1"
 
@@ -54,6 +55,7 @@ class Settings:
         catalog = Catalog.read(self.catalog, trust_code=self.trust_code)
         catalog = catalog.with_first(self.models, trust_code=self.trust_code)
         if self.cluster:
-            setup = ReplicaSetup(self.load_options, self.memory_budget, loader=loader or load_entry)
+            quiet = None if self.log_details else without_words
+            setup = ReplicaSetup(self.load_options, self.memory_budget, loader=loader or load_entry, log_filter=quiet)
             return ClusterPool(catalog, self.cluster, setup)
         return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget, loader=loader or load_entry)

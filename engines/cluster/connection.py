@@ -23,6 +23,7 @@ def connect(options: ClusterOptions) -> Callable[[], None]:
         # Whatever its name says, this holds on every system: Ray then listens on loopback, not on an outside address.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ.setdefault("RAY_AUTH_MODE", "token")  # Serve still gives each replica a port on every address
+        os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray warns of its own calls
     elif options.address != "auto":
         _knock(options.address)
     import ray

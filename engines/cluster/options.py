@@ -1,6 +1,8 @@
 """What the host chose for the cluster, and for each replica in it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from logging import LogRecord
 
 from engines.catalog import CatalogEntry
 from engines.loading import LoadOptions, load_entry
@@ -40,3 +42,4 @@ class ReplicaSetup:
     memory_budget: int | None = None  # None: follows the replica's share of its machine
     first: CatalogEntry | None = None  # loaded at the start; other models wait for their first request
     loader: Loader = load_entry
+    log_filter: Callable[[LogRecord], bool] | None = None

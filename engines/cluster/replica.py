@@ -35,6 +35,10 @@ class Replica:
     def __init__(self, setup: ReplicaSetup, threads: int, gpus: float) -> None:
         os.environ["TERRARIUM_THREADS"] = str(threads)
         sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
+        logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")  # Ray passes it on to the front's output
+        if setup.log_filter:
+            for handler in logging.getLogger().handlers:
+                handler.addFilter(setup.log_filter)
         options = setup.load_options
         if options.device == "auto" and not gpus:  # it may still see cards that Ray has given to others
             options = replace(options, device="cpu")
