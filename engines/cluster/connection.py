@@ -14,26 +14,29 @@ from engines.errors import LoadError
 _ANSWER_SECONDS = 5
 JOIN_SECONDS = 30  # Ray itself would go on trying for many minutes
 _OBJECT_STORE_BYTES = 256 << 20  # only logits and tokenizers pass through it
+_LOCAL_DEFAULTS = {
+    # Whatever its name says, this holds on every system: Ray then listens on loopback, not on an outside address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",  # Serve still gives each replica a port on every address
+    "PYTHONWARNINGS": "ignore::DeprecationWarning",  # Ray warns of its own calls
+    # Ray's housekeeping shares its cores with the compute threads here, and nothing reads its metrics.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
 
 
 def connect(options: ClusterOptions) -> Callable[[], None]:
     """Returns what undoes it, which also ends every process of a local Ray."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if options.is_local:
-        # Whatever its name says, this holds on every system: Ray then listens on loopback, not on an outside address.
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        os.environ.setdefault("RAY_AUTH_MODE", "token")  # Serve still gives each replica a port on every address
-        os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray warns of its own calls
-    elif options.address != "auto":
-        _knock(options.address)
-    import ray
-
-    if ray.is_initialized():  # by a program that uses us as a library, and keeps its connection
-        return lambda: None
-    if options.is_local:
+        os.environ.update(_LOCAL_DEFAULTS | dict(os.environ))  # before the import, which reads some of them
         _start_local(options)
     else:
         _join(options.address)
+    import ray
+
     return ray.shutdown
 
 
@@ -69,6 +72,8 @@ def _knock(address: str) -> None:
 
 
 def _join(address: str) -> None:
+    if address != "auto":
+        _knock(address)
     import ray
 
     joined: Future[object] = Future()

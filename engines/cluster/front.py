@@ -19,7 +19,7 @@ from engines.cluster.orders import ReplicaReport
 from engines.pool import ModelStatus
 from engines.protocol import Activity, Engine, Progress
 
-_REPORT_SECONDS = 0.5
+_REPORT_SECONDS = 1
 _REPORT_PATIENCE_SECONDS = 5
 
 
@@ -32,7 +32,8 @@ class Cluster:
         self._cleanup = cleanup
         deployment = Deployment(options, setup)
         self._handle, self._background = deployment.handle, Background()
-        cleanup.callback(deployment.remove)
+        if not options.is_local:  # a local Ray ends as a whole
+            cleanup.callback(deployment.remove)
         cleanup.callback(self._handle.shutdown)
         deployment.wait()
         self._background.start(self._ask()).result()
