@@ -90,6 +90,8 @@ def main(arguments: Sequence[str]) -> None:
     print(f"The default model is {models.default.name}.")
     if space:
         _publish(space, files, given)
+    elif models.files and not given.get("private"):
+        print("Anyone can download the files of a public Space, weights included. --private prevents that.")
     for note in models.notes:
         print(note)
     for name in filter(os.environ.get, _GUARDS):

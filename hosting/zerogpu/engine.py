@@ -45,10 +45,10 @@ class GpuEngine:
     def __init__(
         self, cpu: Engine, entry: CatalogEntry, options: LoadOptions, send: Callable[[Call], Generator[Any, None, None]]
     ) -> None:
-        self._cpu, self._entry, self._options, self._send = cpu, entry, options, send
         # Foreign code keeps its precision. For the rest, every card of ZeroGPU has bfloat16.
         chosen = options.precision != "auto" or "sliding_window" in cpu.info.capabilities
         precision = cpu.info.precision if chosen else "bfloat16"
+        self._cpu, self._entry, self._options, self._send = cpu, entry, replace(options, precision=precision), send
         self.info = replace(
             cpu.info, device="cuda", backend="torch", precision=precision, notes=(*cpu.info.notes, _NOTE)
         )
@@ -139,7 +139,7 @@ class GpuEngine:
             raise
         except Exception as error:
             self._check_open()
-            log.error("ZeroGPU failed for %s: %s", self._entry.id, error)
+            log.error("ZeroGPU failed for %s", self._entry.id, exc_info=error)
             raise GenerationError(_WORKER_FAILED) from error
         finally:
             self._running.discard(ticket)

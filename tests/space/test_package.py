@@ -1,6 +1,7 @@
 """The wheel, installed with nothing but what it declares, and run away from the checkout."""
 
 import ast
+import os
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from importlib import metadata
 
 import httpx
 import pytest
+from packaging.requirements import Requirement
 
 from cli.space.installation import PACKAGES, app_files, package_name, requirements
 from tests.space.running import greedy_reply, running
@@ -54,48 +56,90 @@ def test_every_import_is_declared():
     assert needed - declared == set()
 
 
+def shipped(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name for name in archive.namelist() if name.partition("/")[0] in PACKAGES}
+
+
 def run(*command, folder):
-    result = subprocess.run([*map(str, command)], cwd=folder, capture_output=True, text=True, check=False)
+    variables = os.environ | {"PYTHONPATH": "", "HF_HUB_OFFLINE": "1"}
+    result = subprocess.run(
+        [*map(str, command)], cwd=folder, env=variables, capture_output=True, text=True, check=False
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(1500)  # it may have to download torch
-def test_the_wheel_replies_and_deploys_from_a_fresh_environment(tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    # From a copy: a checkout's old build/ and egg-info could supply a file that pyproject.toml leaves out.
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """From a copy: a checkout's old build/ and egg-info could supply a file that pyproject.toml leaves out."""
+    folder = tmp_path_factory.mktemp("build")
     leftovers = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__", "tests", "docs")
-    shutil.copytree(ROOT, source := tmp_path / "source", ignore=leftovers)
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, folder=source)  # the wheel, by way of the sdist
-    [wheel] = tmp_path.glob("*.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        shipped = {name for name in archive.namelist() if name.partition("/")[0] in PACKAGES}
-    sources = {file.relative_to(source).as_posix() for name in PACKAGES for file in (source / name).rglob("*.*")}
-    assert shipped == sources
-    shutil.rmtree(source)
+    shutil.copytree(ROOT, folder / "source", ignore=leftovers)
+    run(sys.executable, "-m", "build", "--outdir", folder, folder=folder / "source")  # by way of the sdist
+    [built] = folder.glob("*.whl")
+    return built
 
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    environment = tmp_path / "environment"
-    python, terrarium = (
-        environment / ("Scripts" if sys.platform == "win32" else "bin") / n for n in ("python", "terrarium")
-    )
-    try:
-        run(sys.executable, "-m", "venv", "--without-pip", environment, folder=elsewhere)
-        run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wheel, folder=elsewhere)
-        assert set(run(python, "-c", IMPORT_ALL, *PACKAGES, folder=elsewhere).split()) <= {"ray"}
 
-        save_transformers_model(elsewhere / "fern", "llama")
-        with running([terrarium, "--model", "fern"], elsewhere) as server:
-            assert server.reply("fern") == greedy_reply(elsewhere / "fern")
+class Installation:
+    """A fresh environment, and a folder to work in that has a model called fern."""
+
+    def __init__(self, root):
+        self.folder, self.environment = root / "work", root / "environment"
+        scripts = self.environment / ("Scripts" if sys.platform == "win32" else "bin")
+        self.python, self.terrarium = scripts / "python", scripts / "terrarium"
+        save_transformers_model(self.folder / "fern", "llama")
+        self.run(sys.executable, "-m", "venv", "--without-pip", self.environment)
+
+    def run(self, *command):
+        return run(*command, folder=self.folder)
+
+    def add(self, *packages):
+        self.run(sys.executable, "-m", "pip", "--python", self.python, "install", "--no-compile", *packages)
+
+    def check_reply(self):
+        with running([self.terrarium, "--model", "fern"], self.folder) as server:
+            assert server.reply("fern") == greedy_reply(self.folder / "fern")
             assert "<gradio-app" in httpx.get(server.url, timeout=60).text
             status, log = server.stop()
         assert (status, "WARNING" in log) == (0, False), log  # as it would warn if Numba could not run
 
-        listed = run(terrarium, "deploy", "ada/zoo", "--model", "fern", "--dry-run", folder=elsewhere).split()
-        assert shipped | {"LICENSE", "requirements.txt", "models/fern/model.safetensors"} <= set(listed)
-        declared = run(python, "-c", "import cli.space.installation as i; print(*i.requirements())", folder=elsewhere)
-        assert sorted(map(package_name, declared.split())) == sorted(map(package_name, requirements()))
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    installation = Installation(tmp_path_factory.mktemp("installed"))
+    try:
+        installation.add(wheel)
+        yield installation
     finally:
-        shutil.rmtree(environment, ignore_errors=True)  # gigabytes, and pytest keeps its last three runs
+        shutil.rmtree(installation.environment)  # gigabytes, and pytest keeps its last three runs
+
+
+@pytest.mark.slow
+def test_the_wheel_has_every_file_of_the_app(wheel):
+    source = wheel.with_name("source")
+    files = {file.relative_to(source).as_posix() for name in PACKAGES for file in (source / name).rglob("*.*")}
+    assert shipped(wheel) == files
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)  # it may have to download torch
+def test_every_module_imports_and_the_command_replies(installed):
+    assert set(installed.run(installed.python, "-c", IMPORT_ALL, *PACKAGES).split()) <= {"ray"}
+    installed.check_reply()
+
+
+@pytest.mark.slow
+def test_it_deploys_without_a_checkout(installed, wheel):
+    listed = installed.run(installed.terrarium, "deploy", "ada/zoo", "--model", "fern", "--dry-run").split()
+    assert shipped(wheel) | {"LICENSE", "requirements.txt", "models/fern/model.safetensors"} <= set(listed)
+    code = "from cli.space.installation import requirements; print(*requirements(), *requirements('keras'))"
+    declared = installed.run(installed.python, "-c", code).split()
+    assert set(map(Requirement, declared)) == set(map(Requirement, requirements() + requirements("keras")))
+
+
+@pytest.mark.slow
+def test_it_still_replies_beside_the_packages_that_a_space_adds(installed, wheel):
+    """They hold pydantic back to an older release, on which the API once failed to import."""
+    installed.add(wheel, "gradio[oauth,mcp]", "spaces")
+    installed.check_reply()

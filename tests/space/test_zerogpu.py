@@ -37,7 +37,7 @@ def cards():
 def space(models, cards, tmp_path_factory):
     """The repository as it is, with its settings in variables."""
     chosen = {"TERRARIUM_MODEL": ",".join(map(str, models.values())), "TERRARIUM_DEVICE": "cuda"}
-    chosen["TERRARIUM_DATA_DIR"] = str(tmp_path_factory.mktemp("votes"))
+    chosen |= {"TERRARIUM_PRECISION": "float32", "TERRARIUM_DATA_DIR": str(tmp_path_factory.mktemp("votes"))}
     with running_space(ROOT, **cards.variables, **chosen) as server:
         yield server
 
