@@ -27,6 +27,8 @@ _CACHE_MEMORY = 48_000_000  # small, so that sequences wait for it and the prefi
 _CASES = 48  # for each model
 _TURNED_AWAY = 2  # clients for whom the line is too short
 _PLACES = 16
+# httpx and uvicorn both drop an idle connection after 5 s, and a request sent at that moment would be reset.
+_KEEP_ALIVE = httpx.Limits(keepalive_expiry=2)
 
 
 def prepare(source: str, count: int) -> tuple[list[Case], int]:
@@ -56,7 +58,7 @@ async def drive(
         async def client(number: int) -> httpx.AsyncClient:
             # As a proxy would name them, so that each is a visitor of its own.
             headers = {"X-Forwarded-For": f"192.0.2.{number}"}
-            http = httpx.AsyncClient(base_url=url, headers=headers, timeout=300, verify=False, trust_env=False)
+            http = httpx.AsyncClient(base_url=url, headers=headers, timeout=300, limits=_KEEP_ALIVE, trust_env=False)
             return await stack.enter_async_context(http)
 
         clients = [await client(number) for number in range(sizes.clients)]

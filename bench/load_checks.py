@@ -76,7 +76,7 @@ def checks(seen: Observations) -> list[Check]:
     early, late = seen.levels
     change = late.resident / early.resident - 1
     alike = early.loaded == late.loaded and all(result.outcome == "answered" for result in seen.settling)
-    memory = f"{format_bytes(early.resident)}, then {format_bytes(late.resident)} ({change:+.1%})"
+    memory = f"{early.resident / 1e6:,.0f} MB, then {late.resident / 1e6:,.0f} MB ({change:+.1%})"
     return [
         Check(
             "answered or cleanly refused",

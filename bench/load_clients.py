@@ -72,7 +72,7 @@ async def ask(http: httpx.AsyncClient, case: Case, *, streams: bool, leaves: boo
             else:
                 outcome, detail = _judge(text_of(json.loads(await response.aread())), case.reference)
     except (httpx.HTTPError, LookupError, ValueError) as error:  # a broken connection, or a reply of the wrong shape
-        outcome, detail = "error", repr(error)
+        outcome, detail = "error", f"{error!r} after {time.monotonic() - started:.2f} s"
     return Result(case.model, outcome, time.monotonic() - started, detail), pause
 
 

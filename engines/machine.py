@@ -12,6 +12,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 _MOST_THREADS = 16  # decoding is bound by memory bandwidth, which fewer cores than this already fill
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 def compute_threads(cgroup_root: Path = CGROUP_ROOT) -> int:
@@ -42,14 +43,24 @@ def free_memory() -> int:
     return max(0, min(psutil.virtual_memory().available, total_memory() - psutil.Process().memory_info().rss))
 
 
+def use_one_heap() -> None:
+    """Call it before threads start. glibc would spread loads over a heap for each, and keep the free end of all."""
+    if "MALLOC_ARENA_MAX" not in os.environ:
+        _call_glibc("mallopt", _M_ARENA_MAX, 1)
+
+
 def return_memory() -> None:
     """Give the system what has been freed. After a load or an unload, glibc would keep tens of megabytes."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    _call_glibc("malloc_trim", 0)
 
 
 def format_bytes(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
+        function(*arguments)
 
 
 def _own_cgroups(root: Path) -> Iterator[Path]:

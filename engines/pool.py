@@ -12,7 +12,7 @@ from engines.catalog import Catalog, CatalogEntry
 from engines.errors import BusyError, EngineError, LoadError
 from engines.leases import Lease, Resident
 from engines.loading import LoadOptions, load_entry
-from engines.machine import return_memory, total_memory
+from engines.machine import return_memory, total_memory, use_one_heap
 from engines.protocol import Activity, Engine, ModelInfo, Progress
 from engines.room import ROOM_SECONDS, Room
 
@@ -57,6 +57,7 @@ class ModelPool:
         room_seconds: float = ROOM_SECONDS,
     ) -> None:
         """A load waits at most `room_seconds` for models in use to make room, and then fails with a `BusyError`."""
+        use_one_heap()
         self.catalog = catalog
         self.options = options or LoadOptions()
         self.memory_budget = int(total_memory() * DEFAULT_BUDGET_SHARE) if memory_budget is None else memory_budget
