@@ -89,10 +89,12 @@ def test_a_cluster_of_two_nodes_is_joined_and_left_as_it_was(monkeypatch):
     with ExitStack() as nodes:
         nodes.enter_context(ray_node("--head", f"--port={port}", "--include-dashboard=false"))
         nodes.enter_context(ray_node(f"--address=127.0.0.1:{port}"))
-        with running_app("--ray", f"127.0.0.1:{port}", "--replicas", "2", "--threads", "1", "--model", QED) as (
-            app,
-            url,
-        ):
+        flags = "--ray", f"127.0.0.1:{port}", "--threads", "1", "--model", QED
+        with running_app(*flags):  # which ends by killing it
+            pass
+        assert replicas() == 1
+        # There is room for these two only if the abandoned one is removed.
+        with running_app(*flags, "--replicas", "2") as (app, url):
             assert (tokens_from(url), replicas()) == (5, 2)
             app.send_signal(signal.SIGINT)
             assert app.wait(60) == 0

@@ -12,7 +12,8 @@ import openai
 import pytest
 from playwright.sync_api import expect
 
-from engines import ClusterOptions, Progress
+from engines import CatalogEntry, ClusterOptions, Progress
+from engines.remote.endpoint import Endpoint
 from hosting.limits import Limits
 from tests.api.server import running_server
 from tests.page.site import Model, last_message
@@ -52,9 +53,11 @@ def server(hold):
         "lazy": Model(last_message),
     }
     cluster = ClusterOptions("local", replicas=2, max_replicas=3, threads=1)
-    with running_server(models, cluster=cluster, limits=Limits(running_requests=48)) as running:
-        wait_until(lambda: holders(running, "counter") == 2, 120)
-        yield running
+    with running_server({"far": Model("From afar.")}) as endpoint:
+        remote = CatalogEntry("far", "far", "unused", remote=Endpoint(f"{endpoint.url}/v1", "far"))
+        with running_server(models, [remote], cluster=cluster, limits=Limits(running_requests=48)) as running:
+            wait_until(lambda: holders(running, "counter") == 2, 120)
+            yield running
 
 
 def holders(server, model):
@@ -105,6 +108,13 @@ def test_requests_go_to_the_replica_that_has_the_model(server):
         assert server.chat(f"{number}", model="lazy").choices[0].message.content == f"{number}"
     wait_until(lambda: sum(report.requests for report in server.pool.cluster.reports) >= taken + 12)
     assert len(server.pool.cluster.copies("lazy")) == 1
+
+
+def test_a_remote_model_stays_in_the_front(server):
+    assert server.chat(model="far").choices[0].message.content == "From afar."
+    earlier = server.pool.cluster.reports
+    wait_until(lambda: server.pool.cluster.reports is not earlier)
+    assert (server.pool.cluster.copies("far"), server.pool.status("far").state) == ([], "loaded")
 
 
 def test_a_loads_progress_reaches_the_front(server, hold):
