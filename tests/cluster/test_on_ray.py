@@ -2,9 +2,11 @@
 
 import os
 import re
+import secrets
 import subprocess
 import sys
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 
 import pytest
 from huggingface_hub import constants
@@ -30,6 +32,7 @@ def passed_inside(*arguments):
             "pytest",
             "-q",
             "--tb=short",
+            "--durations=5",
             "--disable-warnings",
             "--maxfail=10",
             "-p",
@@ -37,7 +40,10 @@ def passed_inside(*arguments):
             *arguments,
         ]
     )
-    run = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, check=False, timeout=580)
+    with TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
+        # So that nothing is left in the developer's own Ray folders.
+        variables |= {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+        run = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=580)
     print(run.stdout, run.stderr)
     assert run.returncode == 0, run.stdout[-6000:]
     return int(re.findall(r"(\d+) passed", run.stdout)[-1])

@@ -1,7 +1,6 @@
 """`python app.py --ray …` as a host runs it: its start, its refusals and its end."""
 
 import os
-import secrets
 import signal
 import socket
 import subprocess
@@ -82,14 +81,17 @@ def test_ctrl_c_during_the_start_leaves_none_either():
     wait_until(lambda: commands() == [])
 
 
-def test_a_cluster_of_two_nodes_is_joined_and_left_as_it_was(monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_MODE", "token")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(16))
+def test_a_cluster_of_two_nodes_is_joined_and_left_as_it_was():
     port = free_port()
     with ExitStack() as nodes:
         nodes.enter_context(ray_node("--head", f"--port={port}", "--include-dashboard=false"))
         nodes.enter_context(ray_node(f"--address=127.0.0.1:{port}"))
         flags = "--ray", f"127.0.0.1:{port}", "--threads", "1", "--model", QED
+        impatient = "import sys, cli, engines.cluster.deployment as d; d.START_SECONDS = 1; sys.exit(cli.main())"
+        command = [sys.executable, "-c", impatient, *flags, "--threads", "8"]
+        too_large = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+        assert (too_large.returncode, "Each needs 8 CPUs free" in too_large.stderr) == (2, True), too_large.stderr
+
         with running_app(*flags):  # which ends by killing it
             pass
         assert replicas() == 1
