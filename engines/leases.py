@@ -59,6 +59,11 @@ class Lease:
     def progress(self) -> Progress:
         return WAITING_FOR_ROOM if self in self.resident.held_back else self.resident.progress
 
+    @property
+    def crowded_out(self) -> bool:
+        """Whether it waits for other leases to end. Its holder must then let go of any that it has."""
+        return self.progress == WAITING_FOR_ROOM
+
     def ready(self, timeout: float = 0) -> bool:
         """Whether the load has ended, well or badly, waiting at most `timeout` seconds."""
         with self._changed:

@@ -31,6 +31,8 @@ class Draw:
                     del waiting[0]
                 ended = [model for model, lease in leases.items() if lease.ready()]
                 failed = [model for model in ended if not self._loaded(model, leases[model])]
+                # Another visitor's load may be waiting for the room of the very model that this draw holds.
+                failed += [model for model, lease in leases.items() if model not in ended and lease.crowded_out]
                 for model in failed:
                     leases.pop(model).release()
                 crowded += [model for model in failed if not self._failed_lately(model)]
