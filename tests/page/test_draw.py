@@ -1,8 +1,18 @@
 """Drawing a blind pair under a tight memory budget."""
 
+import asyncio
+import itertools
+import threading
+from contextlib import closing
+
 from engines import Catalog, CatalogEntry, ModelPool
+from hosting.admission import free_ticket
+from tests.page.visitor import PATIENCE_SECONDS, wait_until
 from tests.support.scripted import scripted_engine
+from ui.compare.battles import Battle, Battles
+from ui.compare.disguise import Disguise
 from ui.compare.draw import Draw
+from ui.compare.round import Arena, Round
 
 
 def test_a_large_model_gives_way_to_two_that_fit():
@@ -15,3 +25,38 @@ def test_a_large_model_gives_way_to_two_that_fit():
     for _ in range(12):
         pool = ModelPool(Catalog(CatalogEntry(name, name, name) for name in sizes), memory_budget=100, loader=load)
         assert sorted(next(filter(None, Draw(pool).attempt()))) == ["small", "tiny"]
+
+
+def test_a_battle_does_not_wait_for_a_model_that_its_own_draw_holds(monkeypatch):
+    monkeypatch.setattr("engines.room._TURN", 1e-4)
+    loads, downloaded = itertools.count(), threading.Event()
+
+    def load(entry, options, report, reserve):
+        reserve(50)
+        assert next(loads) == 0 or downloaded.wait(PATIENCE_SECONDS)
+        return scripted_engine(entry.id, "Hello")
+
+    def is_leaving(model):
+        with pool.lease(model) as lease:
+            return not lease.ready()
+
+    def ask_for_the_third():
+        wait_until(lambda: pool.loaded() and sum(pool.status(name).reserved_bytes for name in "abc") == 100)
+        [third] = (name for name in "abc" if pool.status(name).state == "unloaded")
+        with pool.lease(third) as lease:
+            wait_until(lambda: is_leaving(*pool.loaded()))
+            downloaded.set()
+            return lease.ready(PATIENCE_SECONDS)
+
+    async def play():
+        arena = Arena(pool, Draw(pool), Disguise(pool.catalog), Battles())
+        other_visitor = asyncio.create_task(asyncio.to_thread(ask_for_the_third))
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            async for _ in Round(arena, battle, 0, "Hi", [free_ticket(), free_ticket()]).updates():
+                pass
+        return await other_visitor
+
+    catalog, battle = Catalog(CatalogEntry(name, name, name) for name in "abc"), Battle()
+    with closing(ModelPool(catalog, memory_budget=100, loader=load, room_seconds=600)) as pool:
+        assert asyncio.run(play())
+    assert [side.turns[0].reply.text for side in battle.conversations] == ["Hello"] * 2

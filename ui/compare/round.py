@@ -86,21 +86,22 @@ class Round:
                     while not self._stopped and not (models := next(drawing)):
                         yield
                         await asyncio.sleep(LOAD_POLL_SECONDS)
-            if self._stopped:
-                raise RequestError("")
-            histories = [
-                Conversation(system=self._system_prompt(model), turns=conversation.turns[: self._index])
-                for model, conversation in zip(models, self._battle.conversations, strict=True)
-            ]
-            sampling = Sampling(max_tokens=REPLY_TOKENS)
-            self._runners = [
-                TurnRunner(self._arena.pool, ModelChoice(model, sampling), past, self._message, ticket)
-                for model, past, ticket in zip(models, histories, self._tickets, strict=True)
-            ]
-            async with aclosing(follow(*self._runners)) as moments:
-                async for _ in moments:
-                    self._check()
-                    yield
+        # The draw has let go: a model that is making room takes no new lease until its old ones have ended.
+        if self._stopped:
+            raise RequestError("")
+        histories = [
+            Conversation(system=self._system_prompt(model), turns=conversation.turns[: self._index])
+            for model, conversation in zip(models, self._battle.conversations, strict=True)
+        ]
+        sampling = Sampling(max_tokens=REPLY_TOKENS)
+        self._runners = [
+            TurnRunner(self._arena.pool, ModelChoice(model, sampling), past, self._message, ticket)
+            for model, past, ticket in zip(models, histories, self._tickets, strict=True)
+        ]
+        async with aclosing(follow(*self._runners)) as moments:
+            async for _ in moments:
+                self._check()
+                yield
         self._check()
         for history, runner in zip(histories, self._runners, strict=True):
             history.turns.append(runner.turn)
