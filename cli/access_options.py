@@ -29,7 +29,7 @@ def _credentials(text: str) -> tuple[str, str]:
 
 
 def _public_url(text: str) -> str:
-    if not (match := re.fullmatch(r"(?i)(https?://[a-z0-9_.:\[\]-]+)((?:/[\w.~-]+)*)/?", text, re.ASCII)):
+    if not (match := re.fullmatch(r"(?i)(https?://[a-z0-9_.:\[\]-]+)((?:/[\w.~@%+-]+)*)/?", text, re.ASCII)):
         raise ValueError("an address such as https://models.example.com or https://example.com/terrarium")
     return _origin(match[1]) + match[2]
 

@@ -97,6 +97,8 @@ def test_a_proxy_makes_a_server_public():
     for arguments in (["--public-url", "https://a.test"], ["--trusted-proxy", "127.0.0.1"]):
         assert not read_settings(arguments, {}).private
     assert read_settings(["--public-url", "HTTPS://A.test:443/Lab/"], {}).public_url == "https://a.test/Lab"
+    for notebook in ("https://a.test/user/ada+1@b.test/proxy/7860", "https://a.test/user/ada%20l/proxy/7860"):
+        assert read_settings(["--public-url", f"{notebook}/"], {}).public_url == notebook
     for arguments in (["a.test"], ["https://a.test/?x"], ["https://u:p@a.test"], ["https://a.test", "--share"]):
         with pytest.raises(UsageError, match="--public-url"):
             read_settings(["--public-url", *arguments], {})
