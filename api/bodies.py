@@ -13,6 +13,7 @@ from hosting.admission import TooManyRequestsError, Visitor
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 FULL_BODY_CALLS = 30  # what a body at the limit adds to a request's cost, since it takes memory and time to parse
+MOST_CONTAINERS, MOST_ITEMS = 20_000, 200_000  # in a call to Gradio: room for a few thousand turns
 
 
 async def read_body(request: Request, limit: int) -> bytes:
@@ -66,3 +67,11 @@ async def read_json_body(request: Request, limit: int) -> bytes:
         hint = " Look for half of a surrogate pair." if surrogate else ""
         raise ApiError(400, f"The body is not valid JSON: {error}.{hint}", code="invalid_json") from None
     return text.encode()
+
+
+def has_too_many_parts(body: bytes) -> bool:
+    """Judged without parsing. Gradio walks every part of a call on the event loop, several times over."""
+    text = body.decode(json.detect_encoding(body), errors="replace")
+    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+    containers = outside_strings.count("{") + outside_strings.count("[")
+    return containers > MOST_CONTAINERS or outside_strings.count(",") > MOST_ITEMS

@@ -11,7 +11,7 @@ from engines import CatalogEntry, Engine, ModelPool
 from hosting.admission import Visitor
 from hosting.counters import Counters
 from hosting.fresh_catalog import refresh
-from hosting.generation import loaded, served
+from hosting.generation import admit_load, loaded, served
 from hosting.settings import Settings
 
 
@@ -44,7 +44,9 @@ class Call:
 
     async def tokenizer(self, name: str | None = None) -> Engine:
         """As `engine`, for a route that only encodes or decodes, and so need not wait behind replies."""
-        return await loaded(self.cleanup.enter_context(self.pool.lease(await self._model_id(name))))
+        model_id = await self._model_id(name)
+        admit_load(self.pool, model_id, self.visitor)
+        return await loaded(self.cleanup.enter_context(self.pool.lease(model_id)))
 
     async def _model_id(self, name: str | None) -> str:
         catalog = self.pool.catalog

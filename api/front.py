@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from api.bodies import read_body
+from api.bodies import MOST_CONTAINERS, MOST_ITEMS, has_too_many_parts, read_body
 from api.errors import ApiError, explain, root_of
 from api.page_queue import PageQueue
 from engines import BusyError
@@ -95,6 +95,10 @@ class PageLimits:
             admission.count_refusal("size")
             raise ApiError(413, "This server stores no uploads.")
         body = await read_body(request, admission.limits.page_body_bytes)
+        if has_too_many_parts(body):
+            admission.count_refusal("size")
+            most = f"{MOST_CONTAINERS:,} objects and lists, or {MOST_ITEMS:,} items"
+            raise ApiError(413, f"The request is over the limit of {most}.")
         if request.method == "POST" and ("/queue/join" in path or "/call/" in path) and self._queue.full:
             admission.count_refusal("full")
             raise BusyError("The server is busy. Try again in a few seconds.")

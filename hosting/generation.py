@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from engines import Delta, Engine, Lease, ModelPool, Progress, Prompt, Sampling, TokenLogprob
+from hosting.admission import Visitor
 from hosting.places import Ticket
 
 LOAD_POLL_SECONDS = 0.05
@@ -38,6 +39,12 @@ async def served(
                 await loaded(lease, report)
             await ticket.wait(report)
         yield cast(Engine, _AdmittedEngine(lease.engine(), ticket))
+
+
+def admit_load(pool: ModelPool, model_id: str, visitor: Visitor) -> None:
+    """Work that takes no place counts as a request if it starts a load, which may unload others. Raises `BusyError`."""
+    if pool.status(model_id).state == "unloaded":
+        visitor.admit()[0].leave()
 
 
 def capped(sampling: Sampling, ticket: Ticket) -> Sampling:

@@ -11,10 +11,13 @@ from hosting.places import Ticket
 BACKGROUND: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}
 
 
+def sender(visitor: gr.Request) -> Visitor:
+    return visitor.request.scope[Visitor.SCOPE_KEY]  # type: ignore[union-attr]
+
+
 def admit(visitor: gr.Request, count: int = 1) -> list[Ticket]:
     """A ticket for each of `count` models, or a `BusyError` to show. Call it last, since a ticket must be left."""
-    sender: Visitor = visitor.request.scope[Visitor.SCOPE_KEY]  # type: ignore[union-attr]
-    return sender.admit(count)
+    return sender(visitor).admit(count)
 
 
 def payload(event: gr.EventData) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from gradio.blocks import Block
 from gradio.components import Component
 from gradio.events import Dependency
 
-from engines import EngineError, ModelPool
-from ui.events import BACKGROUND
+from engines import BusyError, EngineError, ModelPool
+from hosting.generation import admit_load
+from ui.events import BACKGROUND, sender
 from ui.model_card import card_html, gone_html
 from ui.model_lists import ONE_MODEL, model_choices
 from ui.sampling_controls import SamplingControls
@@ -92,12 +93,19 @@ class ModelPanel:
         card = card_html(entry, self._pool.info(entry.id)) if loaded else gr.skip()
         return {self._card: card, **self._sampling.follow_defaults(entry.id, values)}
 
-    async def _watch_load(self, model_id: str, watchers: list[object]) -> AsyncGenerator[Any, None]:
+    async def _watch_load(
+        self, model_id: str, watchers: list[object], visitor: gr.Request
+    ) -> AsyncGenerator[Any, None]:
         watchers[:] = [this_call := object()]
         if model_id not in self._pool.catalog:
             yield gone_html(model_id)
             return
         entry = self._pool.catalog[model_id]
+        try:
+            admit_load(self._pool, model_id, sender(visitor))
+        except BusyError as error:
+            yield card_html(entry, self._pool.info(model_id), error_html(str(error)))
+            return
         with self._pool.lease(model_id) as lease:
             while not lease.ready():
                 yield card_html(entry, self._pool.info(model_id), progress_html(lease.progress))

@@ -6,8 +6,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from engines import CatalogEntry, Engine, Finding, ModelPool, check_engine
+from hosting.admission import free_ticket
 from hosting.evaluation.runs import ModelRun
 from hosting.host_paths import without_paths
+from hosting.places import Ticket
 
 
 class Checkup(ModelRun):
@@ -23,8 +25,13 @@ class Checkup(ModelRun):
     def share_done(self) -> float:
         return float(self.state == "finished")  # the number of checks is not known ahead
 
+    async def run(self, pool: ModelPool, ticket: Ticket | None = None) -> None:
+        self._ticket = ticket or free_ticket()
+        await super().run(pool, self._ticket)
+
     async def _work(self, engine: Engine) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._examiner, self._examine)
+        with self._ticket.aside():  # or the checkups that wait for `examiner` could hold every place
+            await asyncio.get_running_loop().run_in_executor(self._examiner, self._examine)
 
     def _examine(self) -> None:
         self.begun = True

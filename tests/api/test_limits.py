@@ -93,7 +93,9 @@ def test_a_full_line_is_a_503_before_any_stream_starts(small, occupy):
         assert response.headers["connection"] == "close"
     assert scrape(small, "refusals_total", reason="full") == refused + 8
     assert [scrape(small, name) for name in ("places", "places_taken", "requests_in_line")] == [2, 2, 2]
-    assert small.post("/decode", token_ids=[104, 105]) == {"text": "hi"}
+    assert small.post("/decode", model="slow", token_ids=[104, 105]) == {"text": "hi"}
+    assert small.http.post("/decode", json={"model": "short", "token_ids": [104]}).status_code == 503
+    assert small.pool.status("short").state == "unloaded"
     client = gradio_client.Client(small.url, verbose=False, analytics_enabled=False, headers=newcomer())
     with closing(client), pytest.raises(AppError, match="the line is full"):
         client.predict("Hello", api_name="/chat")
@@ -193,6 +195,17 @@ def hasty():
     with running_server(models, limits=limits, **BEHIND_PROXY) as server:
         server.engine("slow")  # or the first request for it would lend its place during the load
         yield server
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("items", [[{}] * 20_001, [0] * 200_001], ids=["objects", "numbers"])
+def test_a_gradio_call_of_very_many_parts_is_a_413_unless_they_are_text(hasty, items, encoding):
+    def send(data):
+        body = json.dumps({"event_id": "x", "path": "\\", "quote": '"', "data": data}).encode(encoding)
+        headers = {"Content-Type": "application/json", **newcomer()}
+        return hasty.http.post("/gradio_api/reset", content=body, headers=headers)
+
+    assert (send(items).status_code, send(json.dumps(items)).status_code) == (413, 200)
 
 
 def test_a_long_wait_ends_in_a_503(hasty):

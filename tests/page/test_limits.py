@@ -138,3 +138,15 @@ def test_the_playground_and_evaluate_wait_their_turn(server, visitor, crowd):
     crowd.leave()
     expect(desk.start_button).to_be_visible()
     expect(desk.scores).to_have_count(2)
+
+
+def test_choosing_a_model_counts_as_a_request_only_if_it_starts_a_load(serve, new_visitor):
+    models = {name: Model() for name in ("first", "second")}
+    visitor = new_visitor().open(serve(models, limits=Limits(requests_per_minute=1)))
+    expect(visitor.card).to_contain_text("Parameters")
+    visitor.choose("second")
+    expect(visitor.card).to_contain_text("the limit of 1 a minute")
+    assert models["second"].engine is None
+    visitor.choose("first")
+    expect(visitor.card).to_contain_text("Parameters")
+    expect(visitor.card).not_to_contain_text("a minute")

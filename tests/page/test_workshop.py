@@ -14,9 +14,12 @@ from cli.evaluating import choose_models
 from cli.serve import read_settings
 from engines import EngineError, Finding
 from hosting.additions import Addition
+from hosting.admission import Admission
+from hosting.counters import Counters
 from hosting.evaluation import checkups
 from hosting.evaluation.runs import Evaluation
 from hosting.evaluation.steps import spread
+from hosting.limits import Limits
 from tests.page.site import Model, pool_of, serving_sources
 from tests.support.models import GOLDEN
 from ui import build_page
@@ -133,4 +136,23 @@ def test_a_stopped_checkup_keeps_its_turn_until_its_check_ends(monkeypatch):
     monkeypatch.setattr(checkups, "check_engine", slow_checks)
     with ThreadPoolExecutor(1) as examiner:
         assert asyncio.run(two_visitors(examiner)) == [("stopped", 0), ("finished", 1)]
+    pool.close()
+
+
+def test_a_checkup_that_waits_for_another_keeps_no_place_from_a_reply():
+    counters, finish, pool = Counters(), threading.Event(), pool_of({"a": Model()})
+    gate, places_taken = Admission(Limits(running_requests=1), counters, public=True), []
+
+    async def wait_and_run(examiner):
+        examiner.submit(finish.wait, 30)  # another visitor's checkup
+        checkup = checkups.Checkup(pool.catalog["a"], None, pool, examiner)
+        async for _ in Evaluation(pool, [checkup], *gate.admit("visitor")).follow(0.01):
+            if checkup.state == "running" and not finish.is_set():
+                places_taken.append(counters.places_taken)
+                finish.set()
+        return checkup.state
+
+    with ThreadPoolExecutor(1) as examiner:
+        assert asyncio.run(wait_and_run(examiner)) == "finished"
+    assert (places_taken, counters.places_taken, counters.in_line) == ([0], 0, 0)
     pool.close()

@@ -9,11 +9,12 @@ import gradio as gr
 from pydantic import BaseModel, ValidationError
 
 from engines import EngineError, ModelPool, RequestError
+from hosting.generation import admit_load
 from hosting.limits import LimitError
 from hosting.settings import Settings
 from ui.assets import read_assets
 from ui.conversation import Conversation, Text
-from ui.events import BACKGROUND, admit, payload
+from ui.events import BACKGROUND, admit, payload, sender
 from ui.playground.chat_prompt import describe_prompt
 from ui.playground.continuation import Continuation, Passage
 from ui.playground.tokens import REMOTE_MODEL
@@ -94,13 +95,15 @@ class PlaygroundTab:
         if len(passage.ids or ()) > (most := self._limits.message_characters * _MOST_TOKENS_PER_CHARACTER):
             raise LimitError(f"This text has more than {most:,} tokens. Shorten it.")
 
-    async def _preview(self, values: dict[Any, Any], event: gr.EventData) -> dict[str, Any]:
+    async def _preview(self, values: dict[Any, Any], event: gr.EventData, visitor: gr.Request) -> dict[str, Any]:
         request_id = payload(event)["id"]
         try:
             request = _read(_Preview, event)
             conversation = Conversation(system=values[self._panel.system] or "", turns=request.conversation.turns)
             conversation.check(self._limits, request.message)
-            prompt = await describe_prompt(self._pool, self._panel.choice(values), conversation, request.message)
+            choice = self._panel.choice(values)
+            admit_load(self._pool, choice.model_id, sender(visitor))
+            prompt = await describe_prompt(self._pool, choice, conversation, request.message)
         except (EngineError, LimitError) as error:
             return {"id": request_id, "refusal": str(error)}
         return {"id": request_id, "prompt": prompt}
