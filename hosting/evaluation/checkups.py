@@ -31,15 +31,13 @@ class Checkup(ModelRun):
 
     async def _work(self, engine: Engine) -> None:
         with self._ticket.aside():  # or the checkups that wait for `examiner` could hold every place
-            await asyncio.get_running_loop().run_in_executor(self._examiner, self._examine)
+            await asyncio.get_running_loop().run_in_executor(self._examiner, self._examine, engine)
 
-    def _examine(self) -> None:
+    def _examine(self, engine: Engine) -> None:
         self.begun = True
         # A lease of its own, since a stop releases the run's while this thread is still inside the model.
-        with (
-            self._pool.lease(self.entry.id) as lease,
-            closing(check_engine(lease.engine(), self.entry, self._text)) as findings,
-        ):
+        # It is not waited for: if the model is making room, it would wait for the run's.
+        with self._pool.lease(self.entry.id), closing(check_engine(engine, self.entry, self._text)) as findings:
             for finding in findings:
                 if self.state != "running":
                     break
