@@ -6,6 +6,7 @@ from pathlib import Path
 from engines import Catalog, ClusterOptions, Loader, LoadOptions, ModelPool, ReplicaSetup, load_entry
 from hosting.cluster_pool import ClusterPool
 from hosting.counted_pool import CountedPool
+from hosting.host_paths import discreet
 from hosting.limits import Limits
 from hosting.privacy import is_loopback
 from hosting.quiet_log import without_words
@@ -56,6 +57,7 @@ class Settings:
         catalog = catalog.with_first(self.models, trust_code=self.trust_code)
         if self.cluster:
             quiet = None if self.log_details else without_words
-            setup = ReplicaSetup(self.load_options, self.memory_budget, loader=loader or load_entry, log_filter=quiet)
+            loader = discreet(loader or load_entry)  # a replica also loads for a reply, past the front's own loader
+            setup = ReplicaSetup(self.load_options, self.memory_budget, loader=loader, log_filter=quiet)
             return ClusterPool(catalog, self.cluster, setup)
         return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget, loader=loader or load_entry)

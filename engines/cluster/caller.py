@@ -39,7 +39,7 @@ class Caller:
                 return
             except (RayError, RayServeException, TimeoutError) as error:
                 self._refuse_if_closed()
-                log.warning("A replica did not finish a request for %s: %s", order.entry.id, first_line(error))
+                _log_failure(order, error)
                 if begun:
                     message = "The replica that was working on this stopped before the end. Try again."
                     raise GenerationError(message) from None
@@ -74,6 +74,12 @@ class Caller:
     def _refuse_if_closed(self) -> None:
         if self._closed:
             raise GenerationError("The model has been unloaded. Load it again.") from None
+
+
+def _log_failure(order: Order, error: Exception) -> None:
+    words = first_line(error)  # Ray passes on those of whatever was raised on the way
+    message = "A replica did not finish a request for %s (%s): %s"
+    log.warning(message, order.entry.id, type(error).__name__, words, extra={"may_quote_prompt": words})
 
 
 def _cancel(response: DeploymentResponseGenerator) -> None:
