@@ -139,7 +139,7 @@ async function copyLink(button) {
   composer.refusal = answer?.query ? "" : (answer?.refusal ?? LOST);
   if (!answer?.query) return;
   // Shown as well, since Safari only copies in direct answer to a click.
-  Object.assign(address, { value: new URL(answer.query, location.href).href, hidden: false });
+  Object.assign(address, { value: linkTo(answer.query), hidden: false });
   address.focus();
   address.select();
   copyText(address.value, button);
