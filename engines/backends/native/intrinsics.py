@@ -13,7 +13,7 @@ from engines.backends.native.target import IS_ARM, IS_X86
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32, VOID = ir.FloatType(), ir.VoidType()
 #: Words passed to every kernel after its task. The caller cleans up in all 64-bit C conventions, so it may take fewer.
-KERNEL_ARGUMENTS = 11
+KERNEL_ARGUMENTS = 10
 
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
@@ -101,9 +101,10 @@ def atomic_store(typing: Any, pointer: Any, value: Any) -> Any:
 
 
 @intrinsic
-def atomic_decrement(typing: Any, pointer: Any) -> Any:
+def atomic_subtract(typing: Any, pointer: Any, amount: Any) -> Any:
     """Returns the value before."""
-    return _lowered(types.int64(pointer), lambda builder, word: builder.atomic_rmw("sub", word, I64(1), "acq_rel"))
+    signature = types.int64(pointer, types.int64)
+    return _lowered(signature, lambda builder, word, less: builder.atomic_rmw("sub", word, less, "acq_rel"))
 
 
 @intrinsic

@@ -2,6 +2,7 @@
 
 import struct
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,9 +40,21 @@ class Value:
 Argument = Value | np.ndarray | tuple[int, ...] | float | int
 
 
+@dataclass
+class _Operation:
+    """What the threads share out at one time."""
+
+    rows: int
+    items: int
+    per_row: int
+    work: int
+    calls: list[list[int]]
+    rowwise: bool = False
+
+
 class Program:
     def __init__(self) -> None:
-        self._instructions: list[list[int]] = []
+        self._operations: list[_Operation] = []
         self._free: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         self._kept: list[object] = []  # everything whose address is in the table
         self._records, self._records_used = np.empty(0, np.int64), 0
@@ -61,17 +74,34 @@ class Program:
         self, kernel: Kernel, rows: int, work: int, *arguments: Argument, items: int = 0, per_row: int = 1
     ) -> None:
         """Add a call. It has `items` items if given, else `per_row` for each row; `work` is a row's cost."""
-        if len(arguments) != kernel.arity - 1:
-            raise TypeError(f"The kernel takes {kernel.arity - 1} arguments, not {len(arguments)}.")
-        header = [kernel.address, rows, items, 0 if items else per_row, work]
-        self._instructions.append([*header, *map(self._word, arguments)])
+        self._operations.append(_Operation(rows, items, 0 if items else per_row, work, [self._call(kernel, arguments)]))
+
+    def emit_rowwise(self, kernel: Kernel, rows: int, work: int, *arguments: Argument) -> None:
+        """Add a call in which no row touches another's numbers. Neighbours of this kind become one operation."""
+        last = self._operations[-1] if self._operations else None
+        if last and last.rowwise and last.rows == rows:
+            last.work += work
+            last.calls.append(self._call(kernel, arguments))
+        else:
+            self.emit(kernel, rows, work, *arguments)
+            self._operations[-1].rowwise = True
 
     def finish(self) -> int:
         """The address of the finished table."""
-        table = self.keep(aligned((len(self._instructions) + 1) * INSTRUCTION_WORDS, np.int64))
-        for index, instruction in enumerate(self._instructions):
-            table[index * INSTRUCTION_WORDS :][: len(instruction)] = instruction
+        calls = sum(len(operation.calls) for operation in self._operations)
+        table = self.keep(aligned((calls + 1) * INSTRUCTION_WORDS, np.int64))
+        instructions = iter(table.reshape(calls + 1, -1))
+        for operation in self._operations:
+            sizes = [operation.rows, operation.items, operation.per_row, operation.work, len(operation.calls)]
+            for kernel, *arguments in operation.calls:
+                words = [kernel, *sizes, *arguments]
+                next(instructions)[: len(words)] = words
         return address(table)
+
+    def _call(self, kernel: Kernel, arguments: Sequence[Argument]) -> list[int]:
+        if len(arguments) != kernel.arity - 1:
+            raise TypeError(f"The kernel takes {kernel.arity - 1} arguments, not {len(arguments)}.")
+        return [kernel.address, *map(self._word, arguments)]
 
     def _word(self, argument: Argument) -> int:
         if isinstance(argument, Value):

@@ -52,7 +52,7 @@ class Recorder:
             raise WiringError(f"A table with {table.outputs} rows is looked up by {by}, which needs {needed}.")
         out, packed = self.program.value(table.inputs, self._rows), self._packed[table]
         key, item_bytes = records.TOKEN if by == "token" else records.POSITION, matrices.ITEM_BYTES[packed.precision]
-        self.program.emit(
+        self.program.emit_rowwise(
             matrices.lookup, out.rows, out.width * _COSTLY, out, self._batch, key, packed.data, item_bytes
         )
         return out
@@ -98,7 +98,7 @@ class Recorder:
         if rotary not in self._turns:
             out = self._turns[rotary] = self.program.value(2 * pairs * rotary.pieces, self._rows)
             details = _array(rotary.frequencies), pairs, float(rotary.amplitude), rotary.pieces, rotary.block
-            self.program.emit(rowwise.turns, self._rows, out.width * _COSTLY**2, out, self._batch, *details)
+            self.program.emit_rowwise(rowwise.turns, self._rows, out.width * _COSTLY**2, out, self._batch, *details)
         return self._map(rowwise.rotate, x, self._turns[rotary], pairs, rotary.pieces)
 
     def attend(self, queries: Value, keys: Value, values: Value, history: KeyValues) -> Value:
@@ -108,7 +108,9 @@ class Recorder:
         _expect_width(queries, round_up(queries.width, keys.width))
         offset = self.layout.add_history(attention.cache_bytes(heads, head_dim, pieces, self._cache_bytes))
         cache = offset, heads, head_dim, pieces, history.block, self._cache_bytes
-        self.program.emit(attention.remember, self._rows, 4 * keys.width * _COSTLY, keys, values, self._batch, cache)
+        self.program.emit_rowwise(
+            attention.remember, self._rows, 4 * keys.width * _COSTLY, keys, values, self._batch, cache
+        )
         scratch = self._thread_scratch(attention.scratch_floats(head_dim, self._context_length * pieces))
         out = self.program.value(queries.width, self._rows)
         arguments = out, queries, self._batch, cache, scratch
@@ -122,7 +124,7 @@ class Recorder:
         if side < self._context_length or x.width % heads:
             raise WiringError(f"A mixer of {side} positions and {heads} heads does not fit this context and width.")
         offset = self.layout.add_history(4 * records.PAGE * history.width)
-        self.program.emit(mixers.remember, self._rows, x.width * _CHEAP, x, self._batch, offset)
+        self.program.emit_rowwise(mixers.remember, self._rows, x.width * _CHEAP, x, self._batch, offset)
         out = self.program.value(x.width, self._rows)
         arguments = out, self._batch, offset, _array(taps), _array(mixing), _array(gain), heads, side
         self.program.emit(mixers.mix_history, self._rows, _DEPENDS_ON_POSITION, *arguments)
@@ -161,7 +163,7 @@ class Recorder:
 
     def _map(self, kernel: Kernel, x: Value, *arguments: Argument, cost: int = _CHEAP) -> Value:
         out = self.program.value(x.width, x.rows)
-        self.program.emit(kernel, x.rows, x.width * cost, out, x, *arguments)
+        self.program.emit_rowwise(kernel, x.rows, x.width * cost, out, x, *arguments)
         return out
 
     def _carried(
@@ -177,7 +179,7 @@ class Recorder:
         if x.quantized is None:
             count = groups(x.width)
             x.quantized = self.program.value(count * (GROUP // 2 + 1), x.rows)
-            self.program.emit(matrices.quantize, x.rows, x.width * _CHEAP, x.quantized, x, count)
+            self.program.emit_rowwise(matrices.quantize, x.rows, x.width * _CHEAP, x.quantized, x, count)
         return x.quantized
 
     def _operand(self, y: Value | Constant, width: int) -> Value:

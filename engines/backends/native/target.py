@@ -7,6 +7,7 @@ FEATURES = frozenset(feature[1:] for feature in _features.split(",") if feature.
 IS_X86 = _triple.startswith("x86_64")
 IS_ARM = _triple.startswith(("aarch64", "arm64"))
 HAS_HALF = IS_ARM or "f16c" in FEATURES
+CACHE_LINE = 64
 
 #: Outputs that lie side by side in a packed matrix: two vector registers, or four of 128 bits.
 PANEL = 32 if "avx512bw" in FEATURES else 16

@@ -13,8 +13,6 @@ from engines.backends.native.kernels.records import THREAD
 from engines.backends.native.memory import address, aligned
 from engines.machine import compute_threads
 
-_LINE = 16  # words between records that different threads write
-
 
 class Team:
     """The caller of `run` is thread 0. The others spin while steps keep coming, and sleep otherwise."""
@@ -39,13 +37,13 @@ class Team:
     def _reset(self) -> None:
         self._running = threading.Lock()
         self._alarms: list[threading.Event] = []
-        self._words = aligned(_LINE * (1 + self.size), np.int64)
+        self._words, self._tasks = (aligned(replay.LINE * lines, np.int64) for lines in (1 + self.size, self.size))
         self._words[[replay.THREADS, replay.YIELD]] = self.size, _yield_function()
-        self._words[_LINE + THREAD :: _LINE] = range(self.size)
-        self._shared = address(self._words)
+        self._tasks[THREAD :: replay.LINE] = range(self.size)
+        self._shared, self._first_task = address(self._words), address(self._tasks)
 
     def _task(self, thread: int) -> int:
-        return self._shared + 8 * _LINE * (1 + thread)
+        return self._first_task + 8 * replay.LINE * thread
 
     def _start(self) -> None:
         for thread in range(1 + len(self._alarms), self.size):

@@ -13,13 +13,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from engines.backends.native.intrinsics import F32, I8, I16, I32, I64, call_llvm, emit_prefetch
-from engines.backends.native.target import FLOAT_TILE, HAS_HALF, INT8_TILE, PANEL
+from engines.backends.native.target import CACHE_LINE, FLOAT_TILE, HAS_HALF, INT8_TILE, PANEL
 from engines.backends.quantize import GROUP
 
 #: A packed int8 block: [GROUP / 2 input pairs][PANEL outputs][2] steps, then a bfloat16 scale for each output.
 BLOCK_BYTES = PANEL * (GROUP + 2)
 PREFETCH_BYTES = 1024
-_CACHE_LINE = 64
 _SUMS, _INTEGER_SUMS = ir.VectorType(F32, PANEL), ir.VectorType(I32, PANEL)
 _FLOATS, _INT64 = types.CPointer(types.float32), types.int64
 
@@ -102,7 +101,7 @@ def _float_tile(element: Any, element_bytes: int, widen: Callable[[Any, Any], An
                 sums = _variables(builder, starts)
                 with cgutils.for_range(builder, depth) as loop:
                     line = builder.gep(lines, [loop.index])
-                    for offset in range(0, PANEL * element_bytes, _CACHE_LINE):
+                    for offset in range(0, PANEL * element_bytes, CACHE_LINE):
                         emit_prefetch(builder, line, builder.add(ahead, I64(offset)))
                     weights = widen(builder, _load(builder, line, 0, ir.VectorType(element, PANEL)))
                     for row, total in zip(inputs, sums, strict=True):
@@ -133,30 +132,48 @@ def _pair_products(builder: Any, weights: Any, pair: Any) -> Any:
 
 
 @intrinsic
-def int8_tile(typing: Any, out: Any, out_stride: Any, x: Any, x_stride: Any, rows: Any, panel: Any, groups: Any) -> Any:
-    """out[r, :PANEL] = x[r] · panel. A row of `x` is int16 steps for all its groups, then a scale for each."""
+def int8_tile(
+    typing: Any,
+    out: Any,
+    out_stride: Any,
+    x: Any,
+    x_stride: Any,
+    rows: Any,
+    panel: Any,
+    groups: Any,
+    ahead: Any,
+    pace: Any,
+) -> Any:
+    """out[r, :PANEL] = x[r] · panel. A row of `x` is int16 steps for all its groups, then a scale for each.
+
+    Meanwhile it prefetches from the address `ahead`, and moves on by `pace` bytes for each cache line that it reads.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        out, out_stride, x, x_stride, rows, panel, groups = arguments
+        out, out_stride, x, x_stride, rows, panel, groups, ahead, pace = arguments
         blocks = builder.inttoptr(panel, ir.ArrayType(I8, BLOCK_BYTES).as_pointer())
         pairs, line = GROUP // 2, ir.VectorType(I8, 2 * PANEL)
-        pairs_a_turn = _CACHE_LINE // (2 * PANEL)
+        pairs_a_turn = CACHE_LINE // (2 * PANEL)
         scales_start = builder.mul(groups, I64(pairs))
 
         def emit(count: int) -> None:
             inputs = _rows(builder, x, x_stride, count)
             sums = _variables(builder, [_SUMS(None)] * count)
+            (cursor,) = _variables(builder, [builder.inttoptr(ahead, I8.as_pointer())])
             with cgutils.for_range(builder, groups) as group:
                 lines = _at(builder, blocks, group.index, ir.ArrayType(I8, 2 * PANEL))
                 steps = [builder.gep(row, [builder.mul(group.index, I64(pairs))]) for row in inputs]
                 exact_sums = _variables(builder, [_INTEGER_SUMS(None)] * count)
                 with cgutils.for_range_slice(builder, I64(0), I64(pairs), I64(pairs_a_turn)) as (first, _):
-                    emit_prefetch(builder, builder.gep(lines, [first]), I64(PREFETCH_BYTES))
+                    emit_prefetch(builder, builder.load(cursor), I64(0))
+                    builder.store(builder.gep(builder.load(cursor), [pace]), cursor)
                     for index in (builder.add(first, I64(offset)) for offset in range(pairs_a_turn)):
                         weights = builder.sext(_load(builder, lines, index, line), ir.VectorType(I16, 2 * PANEL))
                         for row, total in zip(steps, exact_sums, strict=True):
                             products = _pair_products(builder, weights, _load(builder, row, index, I32))
                             builder.store(builder.add(builder.load(total), products), total)
+                past_scales = builder.sdiv(builder.mul(pace, I64(2 * PANEL)), I64(CACHE_LINE))
+                builder.store(builder.gep(builder.load(cursor), [past_scales]), cursor)
                 scales = _from_bfloat16(builder, _load(builder, lines, pairs, ir.VectorType(I16, PANEL)))
                 for row, exact, total in zip(inputs, exact_sums, sums, strict=True):
                     scale = _splat(builder, _load(builder, row, builder.add(scales_start, group.index), F32))
@@ -169,4 +186,4 @@ def int8_tile(typing: Any, out: Any, out_stride: Any, x: Any, x_stride: Any, row
 
         _for_each_row_count(builder, rows, INT8_TILE, emit)
 
-    return types.void(_FLOATS, _INT64, _FLOATS, _INT64, _INT64, _INT64, _INT64), lower
+    return types.void(_FLOATS, _INT64, _FLOATS, _INT64, _INT64, _INT64, _INT64, _INT64, _INT64), lower

@@ -17,7 +17,7 @@ from engines.backends.native.kernels.records import (
     field,
     row_of,
 )
-from engines.backends.native.target import FLOAT_TILE, INT8_TILE, PANEL
+from engines.backends.native.target import CACHE_LINE, FLOAT_TILE, INT8_TILE, PANEL
 from engines.backends.native.tiles import BLOCK_BYTES, PREFETCH_BYTES, bfloat16_tile, float32_tile, int8_tile
 from engines.backends.quantize import GROUP
 
@@ -50,12 +50,15 @@ def quantize(task: Task, out: View, x: View, groups: int) -> None:
 
 @Kernel
 def int8_product(task: Task, out: View, x: View, weights: int, groups: int) -> None:
+    """With several tiles, each fetches its share of the next panel, so that memory is never idle while they sum."""
+    size, tiles = groups * BLOCK_BYTES, (task[ROW_COUNT] + INT8_TILE - 1) // INT8_TILE
+    distance, share, pace = size if tiles > 1 else PREFETCH_BYTES, size // tiles, (CACHE_LINE + tiles - 1) // tiles
     for panel in range(task[FIRST], task[LAST]):
-        row, start = 0, weights + panel * groups * BLOCK_BYTES
-        while row < task[ROW_COUNT]:
+        row, start = 0, weights + panel * size
+        for tile in range(tiles):
             rows = _tile_rows(task[ROW_COUNT] - row, INT8_TILE)
-            result = shift(row_of(out, row), panel * PANEL)
-            int8_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, groups)
+            result, ahead = shift(row_of(out, row), panel * PANEL), start + distance + tile * share
+            int8_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, groups, ahead, pace)
             row += rows
 
 
