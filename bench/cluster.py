@@ -21,7 +21,7 @@ from bench.contenders import STORY
 from bench.loopback_only import confined, is_confined, obstacle
 from bench.measures import Measure
 from bench.report import machine, print_table
-from bench.serving import _events, _page_rate, _server
+from bench.serving import events, page_rate, running_app
 from engines import load
 
 _MODEL, _TOKENS = "smollm2-135m", 128
@@ -76,13 +76,13 @@ class Server:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         started = time.perf_counter()
         with self.client.stream("POST", "/v1/chat/completions", json=body) as response:
-            *chunks, (_, last) = [(time.perf_counter(), event) for event in _events(response)]
+            *chunks, (_, last) = [(time.perf_counter(), event) for event in events(response)]
         pieces = [(at, text) for at, event in chunks if (text := event["choices"][0]["delta"].get("content"))]
         return "".join(text for _, text in pieces), last["usage"]["completion_tokens"], pieces[0][0] - started
 
 
 def _start(running: ExitStack, *flags: str) -> Server:
-    client, front, _ = running.enter_context(_server([*_APP, *flags]))
+    client, front, _ = running.enter_context(running_app([*_APP, *flags]))
     server = Server(client, front)
     with server.awake():
         server.turn(2)  # the load, the kernels and the prompt's prefix
@@ -112,9 +112,9 @@ def _sizing(cluster: Server, fullest: list[Turn]) -> Iterator[list[str]]:
         f"{per_second:.2%} of a core each, or {1000 * per_token:.2f} ms a token",
     ]
     with cluster.awake(), ThreadPoolExecutor(streams) as threads:
-        _page_rate(cluster.client)
+        page_rate(cluster.client)
         cpu = cluster.front_cpu_seconds()
-        seconds = sum(threads.map(lambda _: _seconds(lambda: _page_rate(cluster.client)), range(streams)))
+        seconds = sum(threads.map(lambda _: _seconds(lambda: page_rate(cluster.client)), range(streams)))
         share = (cluster.front_cpu_seconds() - cpu) / seconds
     yield [f"front's CPU, {streams} page streams", f"{share:.2%} of a core each"]
     memory = {"front": 0, "replica": 0, "Ray's own processes": 0}

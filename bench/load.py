@@ -18,7 +18,7 @@ from bench import random_models
 from bench.load_checks import Observations, checks, print_report
 from bench.load_clients import Case, ask, draft_case, run_clients
 from bench.load_watch import Watch
-from bench.serving import _server
+from bench.serving import running_app
 from engines import Sampling, load
 from engines.local import LocalEngine
 
@@ -95,7 +95,7 @@ def run(sources: Sequence[str], sizes: argparse.Namespace) -> Observations:
         *(f"--model={source}" for source in sources),
         *(f"{flag}={value}" for flag, value in flags.items()),
     ]
-    with _server(arguments) as (http, server, _):
+    with running_app(arguments) as (http, server, _):
         started = time.monotonic()
         try:
             asyncio.run(asyncio.wait_for(drive(str(http.base_url), server, cases, seen, sizes), 60 * sizes.minutes))

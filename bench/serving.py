@@ -27,7 +27,7 @@ _BARE = ["-c", "import gradio as gr; gr.Interface(str, 'text', 'text').launch(ss
 
 
 @contextmanager
-def _server(arguments: list[str]) -> Iterator[tuple[httpx.Client, psutil.Process, float]]:
+def running_app(arguments: list[str]) -> Iterator[tuple[httpx.Client, psutil.Process, float]]:
     """Yields once the page is served, with the moment at which the process was started."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -57,7 +57,7 @@ def _serves_page(client: httpx.Client) -> bool:
     return False
 
 
-def _events(response: httpx.Response) -> Iterator[Any]:
+def events(response: httpx.Response) -> Iterator[Any]:
     lines = response.raise_for_status().iter_lines()
     return (json.loads(line[5:]) for line in lines if line.startswith("data: {"))
 
@@ -65,12 +65,12 @@ def _events(response: httpx.Response) -> Iterator[Any]:
 def _api_rate(client: httpx.Client, tokens: int = _TOKENS) -> float:
     body = {"messages": STORY, "max_tokens": tokens, "stream": True, "stream_options": {"include_usage": True}}
     with client.stream("POST", "/v1/chat/completions", json=body) as response:
-        chunks = [(time.perf_counter(), event) for event in _events(response)]
+        chunks = [(time.perf_counter(), event) for event in events(response)]
     first = next(at for at, event in chunks if event["choices"][0]["delta"].get("content"))
     return (chunks[-1][1]["usage"]["completion_tokens"] - 1) / (chunks[-1][0] - first)
 
 
-def _page_rate(client: httpx.Client) -> float:
+def page_rate(client: httpx.Client) -> float:
     """Makes the call that the Chat tab makes, and reads its updates. No browser takes a share of the cores."""
     config = client.get("/config").json()
     props = {component["id"]: component["props"] for component in config["components"]}
@@ -84,16 +84,16 @@ def _page_rate(client: httpx.Client) -> float:
     call = {"fn_index": send["id"], "data": values, "event_data": message, "session_hash": session}
     client.post("/gradio_api/queue/join", json=call).raise_for_status()
     with client.stream("GET", "/gradio_api/queue/data", params={"session_hash": session}) as response:
-        last = next(event for event in _events(response) if event["msg"] == "process_completed")
+        last = next(event for event in events(response) if event["msg"] == "process_completed")
     seconds, figures = time.perf_counter() - started, last["output"]["data"][0]["turn"]["record"]["reply"]["statistics"]
     return (figures["reply_tokens"] - 1) / (seconds - figures["first_token_seconds"])
 
 
 def through_the_server(rounds: int) -> Iterator[Measure]:
-    with _server(_APP) as (client, process, _), closing(Isolated(Terrarium, _MODEL)) as library:
+    with running_app(_APP) as (client, process, _), closing(Isolated(Terrarium, _MODEL)) as library:
         _api_rate(client, 8)
         takers = {"library": lambda: library.call("chat_rate", _TOKENS)}
-        rates = in_turns(rounds, {**takers, "API": lambda: _api_rate(client), "page": lambda: _page_rate(client)})
+        rates = in_turns(rounds, {**takers, "API": lambda: _api_rate(client), "page": lambda: page_rate(client)})
         yield Measure("one stream through the API", rates["API"], rates["library"], "the library", "tokens/s", 0.9)
         yield Measure("through the page's server", rates["page"], rates["library"], "the library", "tokens/s", 0.8)
 
@@ -115,9 +115,9 @@ def through_the_server(rounds: int) -> Iterator[Measure]:
 def start_up(rounds: int) -> Iterator[Measure]:
     bare, page, token = [], [], []
     for _ in range(rounds):
-        with _server(_BARE) as (_, _, started):
+        with running_app(_BARE) as (_, _, started):
             bare.append(time.perf_counter() - started)
-        with _server(_APP) as (client, _, started):
+        with running_app(_APP) as (client, _, started):
             page.append(time.perf_counter() - started)
             client.post("/v1/chat/completions", json={"messages": STORY, "max_tokens": 1}).raise_for_status()
             token.append(time.perf_counter() - started)
