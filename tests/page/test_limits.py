@@ -91,6 +91,7 @@ def test_chat_shows_the_line_and_a_refusal_loses_nothing(server, visitor, crowd)
 
     crowd(1)
     visitor.send("Bye")
+    expect(visitor.turns.last).to_contain_text("you are next in line")  # its stream is open
     wait_for_gate(server, 1, 1)
     visitor.page.close()
     wait_for_gate(server, 1, 0)
