@@ -25,7 +25,9 @@ def connection_asking(server, path, **fields):
     """Sends a request and reads nothing."""
     body = json.dumps(fields).encode()
     connection = socket.create_connection(("127.0.0.1", server.http.base_url.port))
-    connection.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+    connection.sendall(
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+    )
     return connection
 
 
