@@ -4,6 +4,7 @@ import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -161,10 +162,15 @@ class Transformers:
         return workload.streams * workload.steps / (time.perf_counter() - prefilled)
 
 
+@cache
+def _blocks() -> list[np.ndarray]:
+    """Kept, since a virtual machine hands freed memory back to its host seconds later, and stalls whoever runs then."""
+    return [np.ones((1 << 29) // 8 // compute_threads(), np.int64) for _ in range(compute_threads())]
+
+
 def read_bandwidth() -> float:
     """Bytes a second that the compute threads can read from memory together: the best of a few passes."""
-    blocks = [np.ones((1 << 29) // 8 // compute_threads(), np.int64) for _ in range(compute_threads())]
-    seconds = []
+    blocks, seconds = _blocks(), []
     with ThreadPoolExecutor(len(blocks)) as threads:
         for _ in range(5):
             start = time.perf_counter()
