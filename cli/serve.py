@@ -32,9 +32,9 @@ def main(arguments: Sequence[str]) -> None:
         os.environ["TERRARIUM_THREADS"] = str(settings.threads)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
 
-    with Lifetime() as lifetime:
+    # A tunnel that outlived the server would publish whatever next took its port.
+    with Lifetime(without_fail=_close_tunnels) as lifetime:
         page: gr.Blocks | None = None
-        lifetime.at_end(_close_tunnels)
         lifetime.at_end(lambda: _close(page))  # after the pool, so that visitors learn why their replies end
         if zero_gpu := ZeroGpu(settings.load_options) if is_zero_gpu(os.environ) else None:
             lifetime.at_end(zero_gpu.close)

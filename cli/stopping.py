@@ -21,10 +21,13 @@ class Lifetime:
     """A context manager. A signal interrupts its block, and the process ends once the clean-up has run.
 
     Python's own shutdown is skipped: a load cannot be interrupted, and tearing down a thread inside torch aborts.
+    `without_fail` is a quick last step, which runs even if the clean-up is cut short.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, without_fail: Callable[[], object] = lambda: None) -> None:
+        self._without_fail = without_fail
         self._steps = ExitStack()
+        self.at_end(without_fail)
         self._process = os.getpid()
         self._signalled = False
         self._previous: dict[int, Any] = {}
@@ -57,18 +60,25 @@ class Lifetime:
                 signal.signal(number, handler)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
-        if self._signalled or os.getpid() != self._process:  # a forked worker has nothing of its own to clean up
+        if os.getpid() != self._process:  # a forked worker has nothing of its own to clean up
             _exit(128 + number)
+        if self._signalled:
+            self._cut_short(128 + number)
         self._signalled = True
-        deadline = threading.Timer(CLEAN_UP_SECONDS, _give_up)
+        deadline = threading.Timer(CLEAN_UP_SECONDS, self._give_up)
         deadline.daemon = True
         deadline.start()
         raise KeyboardInterrupt
 
+    def _give_up(self) -> NoReturn:
+        log.error("The clean-up had not ended after %d seconds, and was cut short", CLEAN_UP_SECONDS)
+        self._cut_short(1)
 
-def _give_up() -> NoReturn:
-    log.error("The clean-up had not ended after %d seconds, and was cut short", CLEAN_UP_SECONDS)
-    _exit(1)
+    def _cut_short(self, status: int) -> NoReturn:
+        try:
+            self._without_fail()
+        finally:
+            _exit(status)
 
 
 def _exit(status: int) -> NoReturn:

@@ -33,6 +33,7 @@ sys.exit(cli.main())
 # Start-up and clean-up that wait for a signal, and report each step.
 STEPS = """
 import sys, time
+from types import SimpleNamespace
 import cli, cli.serve
 from engines import ModelPool
 
@@ -52,6 +53,9 @@ def launch(settings, pool):
 cli.serve.launch, cli.serve.announce, ModelPool.lease = launch, lambda *_: None, lambda *_: Lease()
 ModelPool.shut_down = lambda pool: pause("cleaning") if "stuck" in sys.argv else print("cleaned")
 Lease = type("Lease", (), {"release": lambda lease: None})
+if "shared" in sys.argv:
+    tunnel = SimpleNamespace(kill=lambda: print("unshared"))
+    sys.modules["gradio.tunneling"] = SimpleNamespace(CURRENT_TUNNELS=[tunnel])
 sys.exit(cli.main(["--host", "127.0.0.1", "--port", sys.argv[1], "--log-details"]))
 """
 
@@ -117,9 +121,9 @@ def test_a_signal_during_start_up_cleans_up_whatever_a_library_makes_of_it(start
     assert (process.wait(60), process.stdout.read()) == (0, "cleaned\n")
 
 
-def test_a_second_signal_skips_the_clean_up(start):
-    process = start("stuck")
+def test_a_second_signal_skips_the_clean_up_but_ends_the_tunnel(start):
+    process = start("stuck", "shared")
     process.send_signal(signal.SIGINT)
     assert process.stdout.readline() == "cleaning\n"
     process.send_signal(signal.SIGINT)
-    assert (process.wait(60), process.stdout.read()) == (130, "")
+    assert (process.wait(60), process.stdout.read()) == (130, "unshared\n")
