@@ -21,6 +21,7 @@ from engines import (
     Sampling,
     TokenLogprob,
 )
+from hosting.host_paths import without_paths
 from hosting.zerogpu.worker import Call
 
 if TYPE_CHECKING:
@@ -130,6 +131,7 @@ class GpuEngine:
                 for item in items:
                     self._check_open()
                     if isinstance(item, EngineError):
+                        item.args = (without_paths(str(item)),)  # the worker loads past the pool's own loader
                         raise item
                     yield item
         except EngineError:
