@@ -34,13 +34,16 @@ class Call:
         message = f"There is no model {name!r:.100}. Choose one of: {', '.join(entry.id for entry in catalog)}."
         raise ApiError(404, message, code="model_not_found", param="model")
 
-    async def engine(self, name: str | None = None) -> Engine:
-        """Wait for a place and a model, which then stays loaded until the request ends. Raises `BusyError`."""
+    async def engine(self, name: str | None = None, *, whole: bool = False) -> Engine:
+        """Wait for a place and a model, which then stays loaded until the request ends. Raises `BusyError`.
+
+        `whole` says that the client is sent nothing before the end.
+        """
         model_id = await self._model_id(name)
         ticket = self.cleanup.enter_context(self.visitor.admit()[0])
         async with self.visitor.admission.patience():
             await ticket.wait()
-        return await self.cleanup.enter_async_context(served(self.pool, model_id, ticket))
+        return await self.cleanup.enter_async_context(served(self.pool, model_id, ticket, whole=whole))
 
     async def tokenizer(self, name: str | None = None) -> Engine:
         """As `engine`, for a route that only encodes or decodes, and so need not wait behind replies."""

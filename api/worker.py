@@ -107,7 +107,7 @@ async def decode_batch(request: BatchDecodeRequest, call: ThisCall) -> Json:
 
 @router.post("/generate")
 async def generate(request: GenerateRequest, call: ThisCall) -> Response:
-    engine = await call.engine(request.model)
+    engine = await call.engine(request.model, whole=not request.stream)
     prompt = await asyncio.to_thread(fit_raw, engine, request.prompt, request.max_tokens, trim=True)
     deltas = await asyncio.to_thread(engine.astream, prompt.content, request.sampling(engine.info))
     return await _respond(call, request, _GENERATE, deltas, truncated=prompt.truncated)
@@ -115,7 +115,8 @@ async def generate(request: GenerateRequest, call: ThisCall) -> Response:
 
 @router.post("/chat")
 async def chat(request: WorkerChatRequest, call: ThisCall) -> Response:
-    engine, sent = await call.engine(request.model), [message.plain() for message in request.messages]
+    engine = await call.engine(request.model, whole=not request.stream)
+    sent = [message.plain() for message in request.messages]
     messages, truncated = await asyncio.to_thread(fit_conversation, engine, sent, request.max_tokens, None, trim=True)
     deltas = await asyncio.to_thread(engine.astream, messages, request.sampling(engine.info))
     return await _respond(call, request, _CHAT, deltas, truncated=truncated)

@@ -45,5 +45,9 @@ class GenerationError(EngineError):
     """The model failed while it ran, for example with NaN logits."""
 
 
+class ReplicaLostError(GenerationError):
+    """The replica stopped in the middle of this work. Another could do it from the start."""
+
+
 class RemoteError(GenerationError):
     """A remote endpoint failed, fell silent or broke off. The message holds neither its address nor its key."""

@@ -22,7 +22,7 @@ _KIND = Kind("chatcmpl", "chat.completion", "chat.completion.chunk")
 async def create_chat_completion(request: ChatRequest, call: ThisCall) -> Response:
     max_tokens, chat_format = request.max_completion_tokens or request.max_tokens, request.chat_format
     samplings = request.samplings(max_tokens=max_tokens, logprobs=request.alternatives())
-    engine = await call.engine(request.model)
+    engine = await call.engine(request.model, whole=not request.stream)
 
     def prepare() -> tuple[list[_Choice], bool]:
         sent = [message.plain() for message in request.messages]

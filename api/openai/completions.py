@@ -27,7 +27,7 @@ async def create_completion(request: CompletionRequest, call: ThisCall) -> Respo
         raise ApiError(400, "max_tokens may be 0 only with `echo`.", code="invalid_value", param="max_tokens")
     echoed = request.logprobs if request.echo else None
     samplings = request.samplings(max_tokens=max_tokens or None, logprobs=request.logprobs, prompt_logprobs=echoed)
-    engine = await call.engine(request.model)
+    engine = await call.engine(request.model, whole=not request.stream)
 
     def prepare() -> tuple[list[_Choice], bool]:
         prompts = [fit_raw(engine, prompt, max_tokens, trim=call.settings.trim_prompts) for prompt in sent]

@@ -12,7 +12,7 @@ from ray.serve.handle import DeploymentHandle, DeploymentResponseGenerator
 
 from engines.cluster.connection import first_line
 from engines.cluster.orders import Order
-from engines.errors import BusyError, EngineError, GenerationError
+from engines.errors import BusyError, EngineError, GenerationError, ReplicaLostError
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 3  # so that a request which itself ends replicas does not end them all
@@ -42,7 +42,7 @@ class Caller:
                 _log_failure(order, error)
                 if begun:
                     message = "The replica that was working on this stopped before the end. Try again."
-                    raise GenerationError(message) from None
+                    raise ReplicaLostError(message) from None
                 if isinstance(error, TimeoutError):
                     break
         raise BusyError("No replica could take this request. Try again in a moment.")

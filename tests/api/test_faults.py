@@ -1,11 +1,12 @@
 """With an error in a load or a step, or no room for a model, only the requests concerned fail."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from engines import CatalogEntry
+from engines import CatalogEntry, ReplicaLostError
 from tests.api.server import running_server
 from tests.page.site import Model, last_message
 from tests.page.visitor import wait_until
@@ -58,6 +59,36 @@ def test_a_load_that_fails_takes_only_its_own_requests_with_it(faulty, error):
     assert faulty.pool.status("flaky").reserved_bytes == 0
     faulty.models["flaky"].on_load = None
     assert text_in(ask(faulty, "flaky")) == "Loaded."
+
+
+@pytest.fixture
+def lose_replica(faulty, monkeypatch):
+    """Makes the parrot fail as a dying replica does, at the given steps."""
+    runner = faulty.engine("parrot").scheduler.runner
+
+    def lose(*at):
+        run, steps = runner.step, itertools.count(1)
+
+        def step(segments):
+            if next(steps) in at:
+                raise ReplicaLostError("The replica stopped.")
+            return run(segments)
+
+        monkeypatch.setattr(runner, "step", step)
+
+    return lose
+
+
+@pytest.mark.parametrize("route", ["/v1/chat/completions", "/chat"])
+@pytest.mark.parametrize(("stream", "lost_at"), [(False, (4, 8)), (False, (4, 8, 12)), (True, (4,))])
+def test_only_a_reply_of_which_nothing_was_sent_starts_again(faulty, lose_replica, route, stream, lost_at):
+    lose_replica(*lost_at)
+    request = {"model": "parrot", "messages": [{"role": "user", "content": "0123456789"}], "stream": stream}
+    response = faulty.http.post(route, json=request)
+    if lost_at == (4, 8):
+        assert response.json().get("choices", [response.json()])[0]["message"]["content"] == "0123456789"
+    else:
+        assert (response.status_code, "The replica stopped." in response.text) == (200 if stream else 500, True)
 
 
 @pytest.mark.parametrize("stream", [False, True])
