@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import threading
+import time
 from contextlib import closing
 
 from engines import Catalog, CatalogEntry, ModelPool
@@ -20,6 +21,7 @@ def test_a_large_model_gives_way_to_two_that_fit():
 
     def load(entry, options, report, reserve):
         reserve(sizes[entry.id])
+        time.sleep(sizes[entry.id] / 1000)  # so that the others are refused while the large one is still loading
         return scripted_engine(entry.id, "")
 
     for _ in range(12):

@@ -38,7 +38,9 @@ class Draw:
                 crowded += [model for model in failed if not self._failed_lately(model)]
                 if crowded and len(leases) == 1 and not waiting:  # nothing fits beside it, but two others may
                     waiting, crowded = crowded, []
-                    leases.popitem()[1].release()
+                    with leases.popitem()[1] as last:
+                        while not (last.ready() or last.crowded_out):  # a load holds its memory until it ends
+                            yield ()
                 if len(ended) == 2 and not failed:
                     # Shuffled again, or a model that replaced a failed one would always be B.
                     yield tuple(random.SystemRandom().sample(list(leases), 2))
