@@ -44,6 +44,7 @@ class _Running:
     notes: tuple[str, ...]
     details: dict[str, Any]
     short_context: int | None = None  # if the cache memory cannot hold the model's own
+    bound_by: str = ""  # the flag that would lengthen a short context
 
 
 def assemble(
@@ -98,6 +99,7 @@ def _start_network(
     cache = (
         default_cache_memory(estimate, context_length, size) if options.cache_memory is None else options.cache_memory
     )
+    bound_by = "--cache-memory"
     try:
         reserve(size + cache)
     except OverBudgetError as error:
@@ -105,6 +107,7 @@ def _start_network(
         if options.cache_memory is not None or cache < estimate.of(min(context_length, ORDINARY_TOKENS)):
             raise
         reserve(error.budget)
+        bound_by = "--memory-budget"
     if size > (free := placement.free_bytes()):
         raise NotEnoughMemoryError(
             f"{entry.name} needs {format_bytes(size)} at {placement.precision}, "
@@ -122,7 +125,8 @@ def _start_network(
     details: dict[str, Any] = {"device": str(placement.device), "precision": placement.precision}
     details |= {"backend": placement.backend, "parameters": parameters, "memory_bytes": size}
     details["capabilities"] = (*_CAPABILITIES, "prefix_reuse")
-    return _Running(scheduler, tuple(placement.notes), details, longest if longest < context_length else None)
+    short_context = longest if longest < context_length else None
+    return _Running(scheduler, tuple(placement.notes), details, short_context, bound_by)
 
 
 def _start_foreign(model: ForeignModel, options: LoadOptions, reserve: Callable[[int], None]) -> _Running:
@@ -150,7 +154,7 @@ def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: _Ru
     context_length, notes, context_note = blueprint.context_length, (*blueprint.notes, *running.notes), ""
     if running.short_context:
         context_note = (
-            f"The server's --cache-memory holds {running.short_context:,} of the {context_length:,} tokens "
+            f"The server's {running.bound_by} holds {running.short_context:,} of the {context_length:,} tokens "
             "that this model could read."
         )
         context_length, notes = running.short_context, (*notes, context_note)

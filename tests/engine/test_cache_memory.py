@@ -82,6 +82,12 @@ def test_a_limit_below_the_context_shortens_it_and_says_so(small):
     assert (last.finish_reason, last.usage.completion_tokens) == ("length", 6)
 
 
+def test_a_context_that_the_budget_shortens_names_the_budget(small):
+    weights = loaded(small)[0].info.memory_bytes
+    engine, _ = loaded(small, budget=weights + 12 * block_bytes(small))
+    assert "--memory-budget holds 1,536 of the 2,048 tokens" in engine.info.notes[-1]
+
+
 def test_a_limit_that_holds_no_conversation_is_refused_at_the_load(small):
     with pytest.raises(NotEnoughMemoryError, match="Raise --cache-memory"):
         loaded(small, cache_memory=100)
