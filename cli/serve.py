@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cli.launching import announce, check_address, launch
+from cli.options import UsageError
 from cli.quiet_log import keep_prompts_out
 from cli.server_options import OPTIONS, read_settings
 from cli.stopping import Lifetime
@@ -37,6 +38,8 @@ def main(arguments: Sequence[str]) -> None:
         page: gr.Blocks | None = None
         lifetime.at_end(lambda: _close(page))  # after the pool, so that visitors learn why their replies end
         if zero_gpu := ZeroGpu(settings.load_options) if is_zero_gpu(os.environ) else None:
+            if settings.cluster and zero_gpu.loader:
+                raise UsageError("ZeroGPU lends no card to Ray's replicas. Leave out --ray or --device cuda.")
             lifetime.at_end(zero_gpu.close)
             settings = replace(settings, load_options=zero_gpu.options)
         pool = settings.model_pool(zero_gpu.loader if zero_gpu else None)

@@ -4,6 +4,7 @@ import base64
 import os
 import signal
 import sys
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import openai
@@ -12,7 +13,8 @@ import pytest
 from playwright.sync_api import expect
 
 from cli import main
-from engines import load
+from engines import Catalog, GenerationError, LoadOptions, load
+from hosting.zerogpu.engine import GpuEngine
 from tests.page.site import ROOT
 from tests.page.visitor import wait_until
 from tests.space.running import Cards, greedy_reply, running_space
@@ -138,3 +140,21 @@ def test_the_variable_without_the_package_gets_one_line(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "spaces", None)
     assert main(["--host", "127.0.0.1"]) == 2
     assert "the spaces package cannot be imported" in capsys.readouterr().err
+
+
+def test_replicas_that_would_need_a_card_are_refused(monkeypatch, capsys):
+    monkeypatch.setenv("SPACES_ZERO_GPU", "true")
+    monkeypatch.setitem(sys.modules, "spaces", SimpleNamespace(GPU=lambda function: function))
+    monkeypatch.setitem(sys.modules, "ray", None)  # whatever happens, no cluster starts
+    assert main(["--host", "127.0.0.1", "--device", "cuda", "--ray", "local"]) == 2
+    assert "Leave out --ray or --device cuda" in capsys.readouterr().err
+
+
+def test_a_workers_error_names_a_file_without_its_folders(models):
+    def send(call):
+        yield GenerationError(f"Could not read {models['moss'] / 'model.safetensors'}")
+
+    entry = Catalog().with_first([models["moss"]]).default
+    engine = GpuEngine(load(models["moss"], backend="torch"), entry, LoadOptions("cuda"), send)
+    with pytest.raises(GenerationError, match=r"^Could not read model\.safetensors$"):
+        engine.score([5, 6, 7])
