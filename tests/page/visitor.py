@@ -12,6 +12,13 @@ PATIENCE_SECONDS = 30
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Names for the tests' own servers, which then look to the browser like other sites.
 _FLAGS += ["--no-proxy-server", "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.hf.space 127.0.0.1"]
+# The address bar's pop-ups cost a second of CPU for each visitor.
+_UNWANTED = ["WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "PreloadTopChromeWebUI"]
+# The flag replaces Playwright's own, so it repeats the features that call out or change how a page loads.
+_UNWANTED += ["AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"]
+_UNWANTED += ["PreconnectToSearch", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PaintHolding"]
+_UNWANTED += ["AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "ThirdPartyStoragePartitioning"]
+_FLAGS += [f"--disable-features={','.join(_UNWANTED)}"]
 
 
 def launch_chromium(playwright):
