@@ -72,6 +72,7 @@ def test_a_failing_column_leaves_the_others_and_stop_and_retry_work(compare):
     visitor.d.wait_for_end(2, "Finished")
 
 
+@pytest.mark.slow
 def test_settings_are_per_column_or_linked_and_travel_in_a_link(compare, new_visitor):
     digits = Model("0123456789", {"defaults": Sampling(temperature=0.3)})
     visitor = compare({"digits": digits, "other": Model()})
@@ -154,6 +155,7 @@ def test_text_is_shown_as_written_in_every_view(compare):
         assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.slow
 def test_two_visitors_never_see_stop_or_wait_for_each_other(serve, new_visitor, tmp_path):
     models = {"one": endless_model(), "two": endless_model()}
     url = serve(models, data_dir=tmp_path)

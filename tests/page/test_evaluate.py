@@ -180,6 +180,7 @@ def test_replies_stay_text_and_download_exactly(desk):
     assert prompts.download("JSON Lines") == lines
 
 
+@pytest.mark.slow
 def test_visitors_never_see_or_stop_each_other(desk):
     a, b = desk("slow", max_tokens=2000), desk("slow", max_tokens=2000)
     a.start("my word is plum")

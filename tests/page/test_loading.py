@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from engines import Progress, Sampling, SourceError
@@ -104,6 +105,7 @@ def test_nan_logits_fail_that_reply_alone(visit):
     expect(visitor.ask("fine")).to_have_text("Fine.")
 
 
+@pytest.mark.slow
 def test_a_conversation_outlives_the_server(serve, new_visitor):
     port = free_port()
     with serving({"chat": Model()}, port=port) as page:

@@ -95,6 +95,7 @@ def test_text_is_shown_as_written_and_a_fast_model_ends_exact(serve, new_visitor
     assert player.text.evaluate("field => field.scrollHeight === field.clientHeight")  # the two layers wrap alike
 
 
+@pytest.mark.slow
 def test_stop_ends_the_work_of_one_visitor_only(serve, new_visitor):
     model = Corpus({"my word is plum " * 2000: 1, "pear " * 5000: 1, "short.": 1}, 1.0, **ROOMY)
     url = serve({"slow": model})
