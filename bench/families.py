@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -25,7 +25,7 @@ from engines.decoding.sampler import divergence
 
 _STEPS = 32
 # A token uses one of the four experts in each of Aetheris's 12 expert layers; each has two int8 matrices.
-_UNREAD_BYTES = {"qed-base-v2": 0, "aetheris": 12 * 3 * 2 * 768 * 2304 * (1 + 2 / 64)}
+UNREAD_BYTES = {"qed-base-v2": 0, "aetheris": 12 * 3 * 2 * 768 * 2304 * (1 + 2 / 64)}
 
 
 def _write(model: str, folder: Path) -> None:
@@ -67,9 +67,16 @@ def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def _row(model: str) -> list[str]:
+@contextmanager
+def random_model(model: str) -> Iterator[str]:
+    """A temporary folder that holds the family at its real size."""
     with tempfile.TemporaryDirectory() as name:
         _in_new_process(_write, model, Path(name))
+        yield name
+
+
+def _row(model: str) -> list[str]:
+    with random_model(model) as name:
         return [model, *_in_new_process(_speed_and_memory, Path(name)), _in_new_process(_drift, Path(name))]
 
 
@@ -80,16 +87,14 @@ class _OnTorch(Terrarium):
 
 def against_limits(rounds: int) -> Iterator[Measure]:
     for model in ("qed-base-v2", "aetheris", "juliaslm", "symbiogpt"):
-        with tempfile.TemporaryDirectory() as name:
-            _in_new_process(_write, model, Path(name))
-            with closing(Isolated(Terrarium, name)) as ours:
-                yield _against_limit(model, name, ours, rounds)
+        with random_model(model) as name, closing(Isolated(Terrarium, name)) as ours:
+            yield _against_limit(model, name, ours, rounds)
 
 
 def _against_limit(model: str, folder: str, ours: Isolated, rounds: int) -> Measure:
     decode, name = partial(ours.call, "rate", Workload(1, 16, 112)), f"decode, {model}"
-    if model in _UNREAD_BYTES:
-        read = ours.call("weight_bytes") - _UNREAD_BYTES[model]
+    if model in UNREAD_BYTES:
+        read = ours.call("weight_bytes") - UNREAD_BYTES[model]
         rates = in_turns(rounds, {"ours": decode, "limit": lambda: read_bandwidth() / read})
         return Measure(name, rates["ours"], rates["limit"], "bandwidth ÷ bytes read", "tokens/s", 0.7)
     with closing(Isolated(_OnTorch, folder)) as plain:

@@ -1,0 +1,105 @@
+"""Where the time of one stream's token goes, read from a clock inside the native step. Needs Linux or macOS."""
+
+import argparse
+import ctypes
+import time
+from contextlib import ExitStack, closing
+from statistics import median
+from unittest.mock import patch
+
+import numpy as np
+
+from bench.contenders import Terrarium, Workload, read_bandwidth
+from bench.families import UNREAD_BYTES, random_model
+from bench.isolation import Isolated
+from bench.report import machine, print_table
+from engines.backends.native import recorder
+from engines.backends.native.compiler import Kernel, Words
+from engines.backends.native.intrinsics import address_of, call
+from engines.backends.native.kernels import attention, matrices, mixers
+from engines.backends.native.kernels.records import ROW_COUNT, Task
+from engines.backends.native.program import Argument, Program
+
+PARTS = ["products", "attention or mixer", "other kernels", "between steps"]
+_PRODUCTS, _MIXING, _OTHER, _BETWEEN = range(len(PARTS))
+_PART_OF = dict.fromkeys([matrices.int8_product, matrices.float_product], _PRODUCTS)
+_PART_OF |= dict.fromkeys([attention.attend, mixers.mix_history, mixers.convolve, mixers.scan], _MIXING)
+# The words of a clock: a timespec, the last reading, and then a count and a sum of nanoseconds for each part.
+_SECONDS, _NANOSECONDS, _LAST, _SUMS = range(4)
+_RUNS = [("smollm2-135m", 16), ("smollm2-135m", 1024), ("smollm2-360m", 16), ("qed-base-v2", 16), ("aetheris", 16)]
+
+
+@Kernel
+def _charge(task: Task, clock_gettime: int, clock_id: int, clock: Words, part: int) -> None:
+    """Add the time since the last call to `part`, unless the step is a prefill."""
+    call(clock_gettime, (clock_id, address_of(clock)))
+    now = clock[_SECONDS] * 1_000_000_000 + clock[_NANOSECONDS]
+    if task[ROW_COUNT] == 1:
+        clock[_SUMS + 2 * part] += 1
+        clock[_SUMS + 2 * part + 1] += now - clock[_LAST]
+    clock[_LAST] = now
+
+
+class _ClockedProgram(Program):
+    """Reads the clock wherever one part of the step gives way to another."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clock = np.zeros(_SUMS + 2 * len(PARTS), np.int64)
+        self._part, self._step_rows = _BETWEEN, 0
+
+    def emit(
+        self, kernel: Kernel, rows: int, work: int, *arguments: Argument, items: int = 0, per_row: int = 1
+    ) -> None:
+        self._step_rows = self._step_rows or rows  # the first call, the embedding's, has them all
+        self._turn_to(_PART_OF.get(kernel, _OTHER))
+        super().emit(kernel, rows, work, *arguments, items=items, per_row=per_row)
+
+    def finish(self) -> int:
+        self._turn_to(_BETWEEN)
+        return super().finish()
+
+    def _turn_to(self, part: int) -> None:
+        if part != self._part:
+            clock_gettime = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
+            arguments = clock_gettime, time.CLOCK_MONOTONIC, self.clock, self._part
+            super().emit(_charge, self._step_rows, 0, *arguments, items=1)
+            self._part = part
+
+
+class Profiled(Terrarium):
+    def __init__(self, model: str) -> None:
+        self._program = _ClockedProgram()
+        with patch.object(recorder, "Program", lambda: self._program):
+            super().__init__(model, backend="native")
+
+    def milliseconds(self, workload: Workload) -> list[float]:
+        """A token's mean time in each of `PARTS`."""
+        self._program.clock[_SUMS:] = 0
+        self.rate(workload)
+        counts, nanoseconds = self._program.clock[_SUMS:].reshape(-1, 2).T
+        return (nanoseconds / counts[_BETWEEN] / 1e6).tolist()
+
+
+def _row(model: str, depth: int, rounds: int) -> list[str]:
+    with ExitStack() as stack:
+        source = stack.enter_context(random_model(model)) if model in UNREAD_BYTES else model
+        ours = stack.enter_context(closing(Isolated(Profiled, source)))
+        read = ours.call("weight_bytes") - UNREAD_BYTES.get(model, 0)
+        taken = [
+            [*ours.call("milliseconds", Workload(1, depth, 64)), 1000 * read / read_bandwidth()] for _ in range(rounds)
+        ]
+    return [model, f"{depth:,}", *(f"{median(column):.2f}" for column in zip(*taken, strict=True))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    print(f"{machine()}\nMilliseconds a token\n")
+    header = ["model", "depth", *PARTS, "weights ÷ bandwidth"]
+    print_table(header, (_row(model, depth, rounds) for model, depth in _RUNS))
+
+
+if __name__ == "__main__":
+    main()
