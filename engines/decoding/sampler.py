@@ -13,6 +13,7 @@ from engines.settings import Sampling
 
 Rank = Callable[[np.ndarray, int], np.ndarray]
 _COLDEST = 1e-6  # a lower temperature is greedy, and would overflow
+_BLOCK = 256
 
 
 class Sampler:
@@ -63,29 +64,39 @@ class Sampler:
             logits[list(self._bias)] += np.array(list(self._bias.values()), np.float32)
 
     def _draw_among(self, logits: np.ndarray, ids: np.ndarray, best: float) -> int:
+        """The ids are in falling order."""
         weights = np.exp((logits[ids] - best) / self._temperature)
-        return int(ids[self._draw(weights, None)])
-
-    def _draw_from_all(self, logits: np.ndarray, best: float) -> int:
-        weights = np.exp((logits - best) / self._temperature)
-        if self._top_p == 1 and not self._min_p:
-            running = weights.cumsum(dtype=np.float64)
-            return int(running.searchsorted(self._random.random() * running[-1], side="right"))
-        total = float(weights.sum(dtype=np.float64))
-        # Tokens below this weigh less than 1 - top_p together, so they need no sorting.
-        lightest = min(1.0, max(self._min_p, (1 - self._top_p) * total / len(weights)))
-        # NumPy sorts values with vector instructions, some twenty times as fast as it orders their ids.
-        falling = np.sort(weights[weights >= lightest])[::-1]
-        place = self._draw(falling, total)
-        return int(np.flatnonzero(weights == falling[place])[np.count_nonzero(falling[:place] == falling[place])])
-
-    def _draw(self, weights: np.ndarray, total: float | None) -> int:
-        """An index into weights that fall from 1. Top-p is a share of `total`, or else of their sum."""
         running = weights.cumsum(dtype=np.float64)
-        kept = 1 + np.count_nonzero(running[:-1] < self._top_p * (total or running[-1]))
+        kept = 1 + np.count_nonzero(running[:-1] < self._top_p * running[-1])
         if self._min_p:
             kept = min(kept, np.count_nonzero(weights >= self._min_p))
-        return int(np.count_nonzero(running[: kept - 1] <= self._random.random() * running[kept - 1]))
+        return int(ids[np.count_nonzero(running[: kept - 1] <= self._random.random() * running[kept - 1])])
+
+    def _draw_from_all(self, logits: np.ndarray, best: float) -> int:
+        """Without a sort: a draw that falls outside top-p is taken again, among the tokens that rank above it."""
+        weights = np.exp((logits - best) / self._temperature)
+        nucleus = self._top_p * float(weights.sum())
+        if self._min_p:
+            weights *= weights >= self._min_p
+        while True:
+            token = self._draw_by_weight(weights)
+            if self._top_p == 1:
+                return token
+            weight, before, after = weights[token], weights[:token], weights[token:]
+            before *= before >= weight  # of equal weights, the lower id ranks first
+            after *= after > weight
+            if not (above := float(weights.sum())) or above < nucleus:
+                return token
+
+    def _draw_by_weight(self, weights: np.ndarray) -> int:
+        """A block, and then a token in it: NumPy sums with vector instructions, but has none for a running sum."""
+        starts = np.arange(0, len(weights), _BLOCK)
+        start = int(starts[self._draw_index(np.add.reduceat(weights, starts))])
+        return start + self._draw_index(weights[start : start + _BLOCK])
+
+    def _draw_index(self, weights: np.ndarray) -> int:
+        running = weights.cumsum(dtype=np.float64)
+        return int(running.searchsorted(self._random.random() * running[-1], side="right"))
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -50,6 +50,9 @@ def draw(logits, count, prompt=(0,), vocab_size=None, **settings):
         ({"top_k": 5, "top_p": 0.9}, 4),  # fewer than either leaves alone
         ({"top_k": 5, "top_p": 0.9, "temperature": 0}, 1),
         ({"top_p": 0}, 1),
+        ({"top_p": 0.5}, 2),
+        ({"top_p": 0.9, "min_p": 0.14}, 5),
+        ({"top_p": 0.7, "min_p": 0.14}, 3),
         ({"min_p": 0.14}, 5),
         ({"min_p": 0.5, "top_k": 8}, 3),
         ({"temperature": 0.5}, 10),
@@ -65,6 +68,15 @@ def test_filters_keep_the_right_tokens_in_the_right_proportions(settings, kept):
     assert set(counts) == set(order[:kept])
     want = SHARES[:kept] ** (1 / settings.get("temperature", 1) if kept > 1 else 1)
     np.testing.assert_allclose([counts[token] / 3000 for token in order[:kept]], want / want.sum(), atol=0.03)
+
+
+def test_top_p_in_a_wide_vocabulary_keeps_the_lowest_of_tied_ids():
+    shares = {999: 0.3, 256: 0.2, 0: 0.1, 255: 0.1, 600: 0.1, 601: 0.1, 998: 0.1}
+    logits = np.full(1000, -np.inf)
+    logits[list(shares)] = np.log(list(shares.values()))
+    counts = Counter(draw(logits, 3000, top_p=0.75))
+    want = {token: shares[token] / 0.8 for token in (999, 256, 0, 255, 600)}
+    assert {token: count / 3000 for token, count in counts.items()} == pytest.approx(want, abs=0.03)
 
 
 @pytest.mark.parametrize("settings", [{}, {"top_k": 100}, {"top_k": 9}, {"top_p": 0.99}, {"temperature": 0}], ids=str)
