@@ -70,7 +70,7 @@ class Sampler:
         kept = 1 + np.count_nonzero(running[:-1] < self._top_p * running[-1])
         if self._min_p:
             kept = min(kept, np.count_nonzero(weights >= self._min_p))
-        return int(ids[np.count_nonzero(running[: kept - 1] <= self._random.random() * running[kept - 1])])
+        return int(ids[self._draw_index(running[:kept])])
 
     def _draw_from_all(self, logits: np.ndarray, best: float) -> int:
         """Without a sort: a draw that falls outside top-p is taken again, among the tokens that rank above it."""
@@ -91,12 +91,12 @@ class Sampler:
     def _draw_by_weight(self, weights: np.ndarray) -> int:
         """A block, and then a token in it: NumPy sums with vector instructions, but has none for a running sum."""
         starts = np.arange(0, len(weights), _BLOCK)
-        start = int(starts[self._draw_index(np.add.reduceat(weights, starts))])
-        return start + self._draw_index(weights[start : start + _BLOCK])
+        start = int(starts[self._draw_index(np.add.reduceat(weights, starts).cumsum(dtype=np.float64))])
+        return start + self._draw_index(weights[start : start + _BLOCK].cumsum(dtype=np.float64))
 
-    def _draw_index(self, weights: np.ndarray) -> int:
-        running = weights.cumsum(dtype=np.float64)
-        return int(running.searchsorted(self._random.random() * running[-1], side="right"))
+    def _draw_index(self, running: np.ndarray) -> int:
+        """From a running sum of weights."""
+        return int(np.count_nonzero(running[:-1] <= self._random.random() * running[-1]))
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
