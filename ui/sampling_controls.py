@@ -106,10 +106,12 @@ class SamplingControls:
         """Updates that put the controls at the model's defaults, except those that the visitor moved for this model."""
         start = self._start_of(model_id)
         shown = values[self._start]
-        still_loading = self._pool.info(model_id) is None and isinstance(shown, dict) and shown.get("model") == model_id
-        if shown == start or still_loading:
+        same_model = isinstance(shown, dict) and shown.get("model") == model_id
+        if shown == start or (same_model and self._pool.info(model_id) is None):
             return {}
-        return self._show(start, keep=self._moved(model_id, values))
+        # A control that is already right gets no value, which would undo what was typed since `values` were sent.
+        right = {name: start[name] for name, control in self._controls.items() if values[control] == start[name]}
+        return self._show(start, keep=(right if same_model else {}) | self._moved(model_id, values))
 
     def set_to(self, choice: ModelChoice) -> dict[Component, Any]:
         """Updates that show `choice`, whose numbers must be within the sliders' ranges."""

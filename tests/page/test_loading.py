@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from engines import Progress, Sampling, SourceError
 from tests.page.site import Gate, Model, free_port, last_message, serving
+from tests.page.visitor import wait_until
 
 DOWNLOADING = Progress("downloading", "model.safetensors", 120_000_000, 270_000_000)
 
@@ -42,6 +43,21 @@ def test_a_message_sent_during_the_load_gets_the_models_defaults(visit):
     visitor.button(re.compile("More sampling settings")).click()
     visitor.button("Reset to the model's defaults").click()
     expect(visitor.setting("Temperature")).to_have_value("0.35")
+
+
+def test_a_setting_typed_just_as_the_load_ends_is_kept(visit):
+    gate = Gate(DOWNLOADING)
+    visitor = visit({"late": Model(options={"defaults": Sampling(max_tokens=4)}, on_load=gate)})
+    expect(visitor.card).to_contain_text("Downloading")
+    visitor.button(re.compile("More sampling settings")).click()
+    held = []
+    visitor.page.route("**/queue/join*", lambda route: held.append(route))
+    gate.open()
+    wait_until(lambda: visitor.page.evaluate("true") and held)  # the call for the model's defaults
+    visitor.page.get_by_label("Seed").fill("7")
+    held.pop().continue_()
+    expect(visitor.setting("Max new tokens")).to_have_value("4")
+    expect(visitor.page.get_by_label("Seed")).to_have_value("7")
 
 
 def test_a_slow_load_can_be_stopped_and_left_behind(visit):
