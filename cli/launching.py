@@ -55,6 +55,7 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
             enable_monitoring=False,
             mcp_server=False,
             pwa=False,
+            _frontend=False,  # or Gradio gives up, and advises a share link, if its first page takes three seconds
             num_workers=0,  # they would serve files on ports of their own, past the door
             max_file_size=settings.limits.upload_bytes,
             max_threads=settings.limits.running_events,  # also caps async handlers, which use no thread

@@ -3,6 +3,7 @@
 import logging
 import re
 import tempfile
+import time
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from playwright.sync_api import expect
 
 from cli.options import UsageError
 from cli.serve import read_settings
-from engines import CheckpointError, Finding, Progress
+from engines import Catalog, CheckpointError, Finding, Progress
 from hosting.host_paths import without_paths
 from tests.api.server import HELLO
 from tests.page.site import ROOT, Gate, Model, running_app, serving
@@ -91,6 +92,18 @@ def test_another_sites_page_cannot_use_or_frame_a_private_server(private, new_vi
     assert (statuses, model.prompts) == ([403, 403], [])
     with visitor.page.expect_console_message(lambda message: "frame-ancestors" in message.text):
         visitor.page.set_content(f'<iframe src="{page.local_url}"></iframe>')
+
+
+def test_a_slow_first_page_does_not_end_the_start(serve, monkeypatch):
+    refresh = Catalog.refresh
+
+    def on_a_slow_disk(catalog):
+        if hasattr(catalog, "_entries"):  # not while it is being made
+            time.sleep(3.2)
+        refresh(catalog)
+
+    monkeypatch.setattr(Catalog, "refresh", on_a_slow_disk)
+    assert httpx.get(f"{serve({'chat': Model()})}config", timeout=30).is_success
 
 
 def test_a_proxy_makes_a_server_public():
