@@ -1,7 +1,7 @@
 """How much memory a model gets for its conversations' state when the host does not say."""
 
 from engines.decoding.state_budget import BLOCK, ORDINARY_TOKENS, Footprint
-from engines.layers import Carry, History, KeyValues, Network, parts_of
+from engines.layers import Carry, History, KeyValues, Wiring, parts_of
 from engines.machine import total_memory
 
 _ORDINARY_STREAMS = 8
@@ -9,7 +9,7 @@ _LEAST_RANGE = 32 << 20, 256 << 20  # within this, no less than the weights: sma
 _SHARE_OF_MACHINE = 8  # a full context of 128,000 tokens would take more than many laptops have
 
 
-def estimate_footprint(network: Network, backend: str, precision: str) -> Footprint:
+def estimate_footprint(network: Wiring, backend: str, precision: str) -> Footprint:
     """Memory is reserved before there is a runner to measure."""
     fixed = per_block = 0
     for part in parts_of(network):
@@ -29,6 +29,7 @@ def default_cache_memory(footprint: Footprint, context_length: int, weight_bytes
 
 
 def _key_value_block(part: KeyValues, backend: str, precision: str) -> int:
+    precision = "float32" if part.exact else precision
     if backend != "native":
         return 2 * part.heads * part.pieces * part.head_dim * (2 if precision == "bfloat16" else 4) * BLOCK
     from engines.backends.native.kernels import attention, records

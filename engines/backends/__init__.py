@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from engines.errors import UnsupportedError
-from engines.layers import Network
+from engines.layers import Wiring
 from engines.loading import LoadOptions
 from engines.machine import free_memory
 from engines.runner import Runner
@@ -31,7 +31,7 @@ class Placement:
         kept = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + kept
 
-    def place(self, network: Network, context_length: int) -> Runner:
+    def place(self, network: Wiring, context_length: int) -> Runner:
         """Convert the network's weights, which it then no longer holds."""
         if self.backend == "native":
             from engines.backends.native.runner import NativeRunner
@@ -43,7 +43,7 @@ class Placement:
 
         return TorchRunner(network, self.precision, self.device)
 
-    def _place_with_graphs(self, network: Network, context_length: int) -> Runner:
+    def _place_with_graphs(self, network: Wiring, context_length: int) -> Runner:
         from engines.backends.eager.graph_runner import GraphRunner
 
         runner = GraphRunner(network, self.precision, self.device)

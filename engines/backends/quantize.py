@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from engines.layers import Constant, Matrix, Network, parts_of
+from engines.layers import Constant, Matrix, Wiring, parts_of
 
 GROUP = 64
 _BYTES_PER_WEIGHT = {"float32": 4, "bfloat16": 2, "int8": 1 + 2 / GROUP}
@@ -22,7 +22,7 @@ def precision_of(matrix: Matrix, precision: str) -> str:
     return "float32" if matrix.exact else precision
 
 
-def weight_bytes(network: Network, precision: str) -> int:
+def weight_bytes(network: Wiring, precision: str) -> int:
     total = 0.0
     for part in parts_of(network):
         if isinstance(part, Matrix):

@@ -36,7 +36,7 @@ def build(files: ModelFiles) -> Blueprint:
     head_dim = config.integer("head_dim", 128 if kind == "qwen3" else width // heads)
     context, epsilon = config.integer("max_position_embeddings", 2048), config.number("rms_norm_eps", 1e-6)
     layout.refuse_features(config, _UNIMPLEMENTED)
-    _refuse_sliding_window(config, kind, depth, context)
+    windows = _read_windows(config, kind, depth)
     activation = layout.read_activation(config, "hidden_act", "silu")
     rotary = layout.read_rotary(config, head_dim, context)
     attention_bias, mlp_bias = config.flag("attention_bias"), config.flag("mlp_bias")
@@ -64,7 +64,7 @@ def build(files: ModelFiles) -> Blueprint:
         attention = Attention(
             project(sizes, width, attention_bias or kind == "qwen2"),
             output("self_attn.o_proj", heads * head_dim, attention_bias and kind != "qwen2"),
-            KeyValues(kv_heads, head_dim),
+            KeyValues(kv_heads, head_dim, window=windows[index]),
             rotary,
             (norm("self_attn.q_norm", head_dim), norm("self_attn.k_norm", head_dim)) if kind == "qwen3" else None,
         )
@@ -82,15 +82,20 @@ def build(files: ModelFiles) -> Blueprint:
     return layout.blueprint(files, _LAYOUTS[kind], network, context)
 
 
-def _refuse_sliding_window(config: Config, kind: str, depth: int, context: int) -> None:
-    """A window that is switched off, that no layer uses or that spans the context changes nothing."""
-    layer_types = set(config.get("layer_types", ()))
-    if layer_types - {"full_attention", "sliding_attention"}:
+def _read_windows(config: Config, kind: str, depth: int) -> list[int]:
+    """Each layer's sliding window, or 0. As in transformers, Llama has none and Mistral's covers every layer."""
+    layer_types = list(config.get("layer_types", ()))
+    if set(layer_types) - {"full_attention", "sliding_attention"} or len(layer_types) not in (0, depth):
         raise layout.unsupported(config, "layer_types")
+    if kind == "llama":
+        context = config.integer("max_position_embeddings", 2048)
+        if config.integer("sliding_window", context) < context:
+            raise layout.unsupported(config, "sliding_window")
+        return [0] * depth
+    if "sliding_window" in config.nulls or (kind != "mistral" and not config.flag("use_sliding_window")):
+        return [0] * depth
+    window = config.integer("sliding_window", 4096)
     if layer_types:
-        used = "sliding_attention" in layer_types
-    else:
-        qwen = kind.startswith("qwen")
-        used = not qwen or (config.flag("use_sliding_window") and config.get("max_window_layers", 28) < depth)
-    if used and config.integer("sliding_window", context) < context:
-        raise layout.unsupported(config, "sliding_window")
+        return [window if layer_type == "sliding_attention" else 0 for layer_type in layer_types]
+    first = 0 if kind == "mistral" else config.get("max_window_layers", 28)
+    return [window if index >= first else 0 for index in range(depth)]

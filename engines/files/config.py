@@ -18,6 +18,7 @@ class Config:
     def __init__(self, name: str, values: Mapping[str, Any]) -> None:
         self.name = name
         self.values = {key: value for key, value in values.items() if value is not None}
+        self.nulls = values.keys() - self.values.keys()  # for the rare key whose absence means something else
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.values.get(key, default)

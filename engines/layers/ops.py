@@ -6,10 +6,10 @@ branch on data, positions or the size of the batch.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from engines.layers.parts import Carry, Constant, History, KeyValues, Matrix
+from engines.layers.parts import Carry, Columns, Constant, History, KeyValues, Matrix, Scoring
 
 if TYPE_CHECKING:
     from engines.layers.positions import Rotary
@@ -17,12 +17,28 @@ if TYPE_CHECKING:
 #: Activations [rows, width]: one row per token of a step, from any number of sequences. Only `Ops` looks inside.
 Rows = Any
 Activation = Literal["silu", "gelu", "gelu_tanh", "softplus", "relu"]
+#: Rows or a constant row, and which of its columns are read. None reads them as they are.
+Operand = tuple[Rows | Constant, Columns | None]
+#: One turn of a recurrence: from its inputs and states, to its outputs and next states.
+Turn = Callable[["Ops", Sequence[Rows], Sequence[Rows]], tuple[Sequence[Rows], Sequence[Rows]]]
 
 
 class Layer(Protocol):
     """A dataclass, so that its parts can be found, which maps rows to rows."""
 
     def __call__(self, ops: Ops, x: Rows) -> Rows: ...
+
+
+class Wiring(Protocol):
+    """What a backend runs: a family's `Network`, or a compiled model. It is a dataclass, like a layer."""
+
+    @property
+    def vocab_size(self) -> int: ...
+
+    def hidden(self, ops: Ops) -> Rows: ...
+
+    def logits(self, ops: Ops, hidden: Rows) -> Rows:
+        """`hidden` may be only some of the step's rows, so this uses no state, token or position."""
 
 
 class Ops(Protocol):
@@ -48,8 +64,10 @@ class Ops(Protocol):
     def rotate(self, x: Rows, rotary: Rotary) -> Rows:
         """Rotate the two halves of each head by the row's position."""
 
-    def attend(self, queries: Rows, keys: Rows, values: Rows, history: KeyValues) -> Rows:
-        """Causal attention, scaled by the root of the head width. Consecutive query heads share a key head."""
+    def attend(
+        self, queries: Rows, keys: Rows, values: Rows, history: KeyValues, scoring: Scoring | None = None
+    ) -> Rows:
+        """Causal attention, scaled by the root of the head width by default. Consecutive heads share a key head."""
 
     def mix_history(self, x: Rows, history: History, taps: Constant, mixing: Constant, gain: Constant) -> Rows:
         """y[t] = Σ over s ≤ t of (taps[t − s] + gain · mixing[head, t, s]) · x[s]; heads share the columns evenly."""
@@ -65,3 +83,31 @@ class Ops(Protocol):
 
         Experts keep the width and hold no state.
         """
+
+    # The general operations, which compiled models are made of. An id, an index or a truth value is a float here.
+
+    def tokens(self) -> Rows:
+        """Each row's token id."""
+
+    def table(self, table: Constant, index: Rows | None = None) -> Rows:
+        """The table's row at `index`, or else at the position. The last row serves all later ones."""
+
+    def apply(self, function: str, operands: Sequence[Operand]) -> Rows:
+        """One of `pointwise.FUNCTIONS`, column by column. At least one operand is rows."""
+
+    def join(self, parts: Sequence[Rows]) -> Rows: ...
+
+    def reduce(self, x: Rows, function: Literal["sum", "amax"], size: int, inner: int) -> Rows:
+        """Over the middle axis of a row seen as [outer, size, inner]."""
+
+    def top(self, x: Rows, size: int, count: int) -> Rows:
+        """Within each run of `size` columns, the places of the `count` largest, largest first."""
+
+    def pick(self, x: Rows, columns: Rows) -> Rows:
+        """y[j] = x[columns[j]]."""
+
+    def switch(self, x: Rows, matrices: Sequence[Matrix], choice: Rows) -> Rows:
+        """Project each row by the matrix of its choice."""
+
+    def recur(self, inputs: Sequence[Rows], carries: Sequence[Carry], turn: Turn) -> Sequence[Rows]:
+        """Run each sequence's rows through `turn` in order. It uses no other state, and no token or position."""

@@ -14,11 +14,11 @@ class Matrix:
         self.outputs = sum(tensor.shape[0] for tensor in tensors)
         self.inputs = tensors[0].shape[1]
         self.exact = exact
-        self._tensors = tensors
+        self.tensors = tensors
 
     def take(self) -> Tensor:
         """Hand the weights to a backend, once, so that the checkpoint's copy can be freed."""
-        tensors, self._tensors = self._tensors, ()
+        tensors, self.tensors = self.tensors, ()
         return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
 
 
@@ -28,6 +28,13 @@ class Constant:
     def __init__(self, tensor: Tensor) -> None:
         # A copy, so that nothing keeps the checkpoint's file mapped.
         self.tensor = tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+
+
+class Columns(Constant):
+    """Which column of a row stands at each place of another row."""
+
+    def __init__(self, columns: Tensor) -> None:
+        self.tensor = columns.to(torch.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,13 +49,25 @@ class KeyValues:
     """The history of an attention layer.
 
     With `pieces` above 1, a token's heads are consecutive sub-tokens of one head. With `block`, a token
-    attends only within its own block of that many tokens.
+    attends only within its own block of that many tokens. With `window`, it attends to that many tokens, itself
+    included. `exact` keeps the keys and values in float32.
     """
 
     heads: int
     head_dim: int
     pieces: int = 1
     block: int = 0
+    window: int = 0
+    exact: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """An attention score is cap · tanh(scale · query · key / cap) + bias[query head, distance]."""
+
+    scale: float
+    cap: float = 0.0  # 0: none
+    bias: Constant | None = None  # [query heads, distances]; the last column serves all greater distances
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,8 @@ LAYOUTS = {
     "yarn mscale": ("llama", {"rope_parameters": YARN | {"mscale": 2.0, "mscale_all_dim": 0.5}}),
     "mistral": ("mistral", {"sliding_window": None, "head_dim": 20}),
     "mistral, window past the context": ("mistral", {"sliding_window": 4096}),
+    "mistral, window": ("mistral", {"sliding_window": 37}),
+    "qwen2, later layers slide": ("qwen2", {"sliding_window": 8, "use_sliding_window": True, "max_window_layers": 1}),
     "qwen2, window switched off": ("qwen2", {"sliding_window": 8, "use_sliding_window": False}),
     "qwen3": ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
     "gpt2": ("gpt2", {}),
@@ -59,8 +61,6 @@ def test_the_older_spelling_of_rotary_scaling_and_a_bin_file(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"model_type": "mistral", "sliding_window": 32}, "sliding_window"),
-        ({"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}, "sliding"),
         ({"layer_types": ["full_attention", "sliding_attention"], "sliding_window": 8}, "sliding_window"),
         ({"layer_types": ["linear_attention"] * 2}, "layer_types"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from engines.backends.eager.row_ops import Placed, RowOps, attention, attention_bias, route
+from engines.backends.eager.row_ops import Placed, RowOps, attention, route
 from engines.backends.eager.state import Tensors
-from engines.layers import Carry, Constant, History, KeyValues, Layer, Network
+from engines.layers import Carry, Constant, History, KeyValues, Layer, Matrix, Scoring, Turn, Wiring
 
 
-def fixed_step(network: Network, placed: Placed, inputs: Tensor, slots: Tensors, logits: Tensor) -> None:
+def fixed_step(network: Wiring, placed: Placed, inputs: Tensor, slots: Tensors, logits: Tensor) -> None:
     """Read tokens and positions [2, rows], advance row i's state in `slots[part][i]`, and fill `logits`."""
     ops = FixedOps(placed, inputs, slots)
     logits.copy_(network.logits(ops, network.hidden(ops)))
@@ -26,20 +26,23 @@ class FixedOps(RowOps):
     def __init__(self, placed: Placed, inputs: Tensor, slots: Tensors) -> None:
         super().__init__(placed, inputs)
         self._slots = slots
-        self._lookouts: dict[tuple[int, ...], tuple[Tensor, Tensor]] = {}  # shared by layers of one shape
+        self._lookouts: dict[tuple[object, ...], tuple[Tensor, Tensor]] = {}  # shared by layers of one shape
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, history: KeyValues) -> Tensor:
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, history: KeyValues, scoring: Scoring | None = None
+    ) -> Tensor:
         cache, rows, pieces = self._slots[history], len(queries), history.pieces
         query, key, value = (  # [rows, heads, pieces, head_dim]
             x.reshape(rows, pieces, -1, history.head_dim).transpose(1, 2) for x in (queries, keys, values)
         )
-        if (shape := (query.shape[1], history.heads, pieces, history.block)) not in self._lookouts:
+        shape = query.shape[1], history.heads, pieces, history.block, history.window, scoring and scoring.bias
+        if shape not in self._lookouts:
             asking = self._positions[:, None] * pieces + torch.arange(pieces, device=self._device)
-            self._lookouts[shape] = asking, attention_bias(history, asking, cache.shape[3], shape[0], cache.dtype)
+            self._lookouts[shape] = asking, self._bias(history, scoring, asking, cache.shape[3], shape[0])
         asking, bias = self._lookouts[shape]
         new = torch.stack([key, value], dim=1).to(cache.dtype)
         cache.scatter_(3, asking[:, None, None, :, None].expand_as(new), new)
-        return attention(query, cache, bias).transpose(1, 2).reshape(rows, -1).float()
+        return attention(query, cache, bias, scoring).transpose(1, 2).reshape(rows, -1).float()
 
     def mix_history(self, x: Tensor, history: History, taps: Constant, mixing: Constant, gain: Constant) -> Tensor:
         past, matrices = self._slots[history], self._placed[mixing]
@@ -65,3 +68,13 @@ class FixedOps(RowOps):
         weights, choices = route(scores, chosen)
         outputs = torch.stack([expert(self, x) for expert in experts], dim=1)
         return (outputs.gather(1, choices[:, :, None].expand(-1, -1, x.shape[1])) * weights[:, :, None]).sum(1)
+
+    def switch(self, x: Tensor, matrices: Sequence[Matrix], choice: Tensor) -> Tensor:
+        outputs = torch.stack([self.linear(x, matrix) for matrix in matrices], dim=1)
+        return outputs.gather(1, choice.long()[:, :, None].expand(-1, -1, outputs.shape[2]))[:, 0]
+
+    def recur(self, inputs: Sequence[Tensor], carries: Sequence[Carry], turn: Turn) -> Sequence[Tensor]:
+        outputs, states = turn(self, inputs, [self._slots[carry][:, 0].clone() for carry in carries])
+        for carry, state in zip(carries, states, strict=True):
+            self._slots[carry].copy_(state[:, None])
+        return outputs

@@ -13,7 +13,7 @@ from engines.backends.eager.row_ops import Placed
 from engines.backends.eager.runner import TorchRunner
 from engines.backends.eager.slots import Bucket, Slots
 from engines.backends.eager.state import TorchState
-from engines.layers import Network
+from engines.layers import Wiring
 from engines.runner import Segment
 
 MOST_SLOT_BYTES = 2 << 30
@@ -27,7 +27,7 @@ _TOLERANCE = {torch.float32: 0.002, torch.bfloat16: 0.2}
 class Graphs:
     """A recorded step for each bucket, and the buffers that they all read and write."""
 
-    def __init__(self, network: Network, placed: Placed, slots: Slots, device: torch.device) -> None:
+    def __init__(self, network: Wiring, placed: Placed, slots: Slots, device: torch.device) -> None:
         self.slots, self._record = slots, recorder(device)
         most = max(bucket.rows for bucket in slots.buckets)
         self._inputs = torch.zeros(2, most, dtype=torch.int64, device=device)

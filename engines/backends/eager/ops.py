@@ -6,9 +6,9 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from engines.backends.eager.row_ops import Placed, RowOps, attention, attention_bias, route
+from engines.backends.eager.row_ops import Placed, RowOps, attention, route
 from engines.backends.eager.state import StatePart, TorchState
-from engines.layers import Carry, Constant, History, KeyValues, Layer
+from engines.layers import Carry, Constant, History, KeyValues, Layer, Matrix, Scoring, Turn
 from engines.runner import Segment
 
 
@@ -21,7 +21,9 @@ class TorchOps(RowOps):
         super().__init__(placed, torch.tensor([tokens, positions], device=device))
         self._segments = segments
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, history: KeyValues) -> Tensor:
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, history: KeyValues, scoring: Scoring | None = None
+    ) -> Tensor:
         pieces, outputs = history.pieces, []
         for rows, position, cache in self._sequences(history):
             count = rows.stop - rows.start
@@ -31,10 +33,10 @@ class TorchOps(RowOps):
             )
             cache[0, :, start:end], cache[1, :, start:end] = key, value
             bias = None
-            if end - start > 1 or history.block:
+            if end - start > 1 or history.block or history.window or (scoring and scoring.bias):
                 asking = torch.arange(start, end, device=self._device)
-                bias = attention_bias(history, asking[None], end, len(query), cache.dtype)
-            output = attention(query[None], cache[None, :, :, :end], bias)
+                bias = self._bias(history, scoring, asking[None], end, len(query))
+            output = attention(query[None], cache[None, :, :, :end], bias, scoring)
             outputs.append(output[0].transpose(0, 1).reshape(count, -1))
         return torch.cat(outputs).float()
 
@@ -74,6 +76,25 @@ class TorchOps(RowOps):
             if len(rows):
                 output.index_add_(0, rows, expert(self, x[rows]) * weights[rows, slots, None])
         return output
+
+    def switch(self, x: Tensor, matrices: Sequence[Matrix], choice: Tensor) -> Tensor:
+        output = x.new_empty(len(x), matrices[0].outputs)
+        for index in choice.unique().tolist():
+            rows = choice[:, 0] == index
+            output[rows] = self.linear(x[rows], matrices[int(index)])
+        return output
+
+    def recur(self, inputs: Sequence[Tensor], carries: Sequence[Carry], turn: Turn) -> Sequence[Tensor]:
+        results = []
+        for sequence in zip(*map(self._sequences, carries), strict=True):
+            rows, kept = sequence[0][0], [storage for _, _, storage in sequence]
+            states: Sequence[Tensor] = [storage.clone() for storage in kept]
+            for row in range(rows.start, rows.stop):
+                outputs, states = turn(self, [x[row : row + 1] for x in inputs], states)
+                results.append(outputs)
+            for storage, state in zip(kept, states, strict=True):
+                storage.copy_(state)
+        return [torch.cat(rows) for rows in zip(*results, strict=True)]
 
     def _sequences(self, part: StatePart) -> Iterator[tuple[slice, int, Tensor]]:
         """For each sequence: its rows in the step, the position of the first, and its storage for `part`."""

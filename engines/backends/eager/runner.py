@@ -11,14 +11,14 @@ from engines.backends.eager.ops import TorchOps
 from engines.backends.eager.state import StatePart, TorchState
 from engines.backends.eager.weights import FloatWeights, Int8Weights
 from engines.backends.quantize import precision_of
-from engines.layers import Carry, Constant, Matrix, Network, parts_of
+from engines.layers import Carry, Constant, Matrix, Wiring, parts_of
 from engines.runner import Segment, rank
 
 
 class TorchRunner:
     rank = staticmethod(rank)
 
-    def __init__(self, network: Network, precision: str, device: torch.device) -> None:
+    def __init__(self, network: Wiring, precision: str, device: torch.device) -> None:
         self._network, self._device = network, device
         self._attention_dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
         self._placed: dict[Matrix | Constant, Any] = {}

@@ -27,7 +27,8 @@ class TorchState:
         tensors: Tensors = {}
         for part in parts:
             if isinstance(part, KeyValues):
-                tensors[part] = torch.zeros(2, part.heads, 0, part.head_dim, device=device, dtype=attention_dtype)
+                dtype = torch.float32 if part.exact else attention_dtype
+                tensors[part] = torch.zeros(2, part.heads, 0, part.head_dim, device=device, dtype=dtype)
             else:
                 tensors[part] = torch.zeros(part.rows if isinstance(part, Carry) else 0, part.width, device=device)
         return cls(tensors)

@@ -2,14 +2,15 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from engines.backends.native.compiler import Kernel
 from engines.backends.native.memory import address, aligned, round_up
-from engines.backends.native.replay import INSTRUCTION_WORDS
+from engines.backends.native.replay import INSTRUCTION_WORDS, REPEAT
 from engines.runner import MAX_ROWS
 
 _RECORD_WORDS = 4096
@@ -40,6 +41,10 @@ class Value:
 Argument = Value | np.ndarray | tuple[int, ...] | float | int
 
 
+def float_bits(number: float) -> int:
+    return struct.unpack("i", struct.pack("f", number))[0]
+
+
 @dataclass
 class _Operation:
     """What the threads share out at one time."""
@@ -57,13 +62,24 @@ class Program:
         self._operations: list[_Operation] = []
         self._free: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         self._kept: list[object] = []  # everything whose address is in the table
+        self._used_in_loop: set[int] = set()
         self._records, self._records_used = np.empty(0, np.int64), 0
 
     def value(self, width: int, rows: int) -> Value:
+        value = self._value(width, rows, avoided=set())
+        self._used_in_loop.add(value.address)
+        return value
+
+    def lasting_value(self, width: int, rows: int) -> Value:
+        """Within `repeating`: a buffer that the next round does not write over."""
+        return self._value(width, rows, avoided=self._used_in_loop)
+
+    def _value(self, width: int, rows: int, avoided: set[int]) -> Value:
         # Tiles write whole panels; the extra cache line keeps rows from all falling in one cache set.
         stride = round_up(width) + 16
         free = self._free[stride]
-        array = free.pop() if free else self.keep(aligned(MAX_ROWS * stride, np.float32))
+        usable = [index for index, array in enumerate(free) if address(array) not in avoided]
+        array = free.pop(usable[-1]) if usable else self.keep(aligned(MAX_ROWS * stride, np.float32))
         return Value(address(array), stride, width, rows, _Buffer(array, free))
 
     def keep(self, array: np.ndarray) -> np.ndarray:
@@ -85,6 +101,14 @@ class Program:
         else:
             self.emit(kernel, rows, work, *arguments)
             self._operations[-1].rowwise = True
+
+    @contextmanager
+    def repeating(self, rows: int) -> Iterator[None]:
+        """The calls added meanwhile run again for as long as they leave the count at `rows` above 0."""
+        start, self._used_in_loop = len(self._operations), set()
+        yield
+        calls = sum(len(operation.calls) for operation in self._operations[start:])
+        self._operations.append(_Operation(rows, 0, 0, 0, [[REPEAT, calls]]))
 
     def finish(self) -> int:
         """The address of the finished table."""
@@ -111,7 +135,7 @@ class Program:
         if isinstance(argument, np.ndarray):
             return address(self.keep(argument))
         if isinstance(argument, float):
-            return struct.unpack("i", struct.pack("f", argument))[0]
+            return float_bits(argument)
         return argument
 
     def _record(self, words: tuple[int, ...]) -> int:

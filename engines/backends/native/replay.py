@@ -25,6 +25,8 @@ from engines.backends.native.kernels.records import FIRST, LAST, ROW_COUNT, THRE
 # An operation is a number of CALLS over the same items, an instruction for each. ROWS is the address of its row count,
 # and WORK a row's cost in multiply-adds. Kernel 0 ends a step.
 KERNEL, ROWS, FIXED_ITEMS, ITEMS_A_ROW, WORK, CALLS, ARGUMENTS = range(7)
+#: In place of a kernel: unless the row count is 0, go back by the first argument's number of instructions.
+REPEAT = 1
 INSTRUCTION_WORDS = ARGUMENTS + KERNEL_ARGUMENTS
 
 #: Words between records that different threads write.
@@ -75,6 +77,9 @@ def _advance(shared: Words, task: Task, threads: int, operation: Words) -> None:
         for line in range(0, 4 * INSTRUCTION_WORDS, 8):  # the weights have pushed the table out of the cache
             prefetch(shift(_after(operation), line))
         rows = words(operation[ROWS])[0]
+        if operation[KERNEL] == REPEAT:
+            operation = shift(operation, -operation[ARGUMENTS] * INSTRUCTION_WORDS) if rows else _after(operation)
+            continue
         items = operation[FIXED_ITEMS] + operation[ITEMS_A_ROW] * rows
         if threads > 1 and items > 1 and operation[WORK] * rows >= _WORTH_SHARING:
             shared[OPEN], shared[UNFINISHED] = address_of(operation), items

@@ -14,14 +14,14 @@ from engines.backends.native.packing import pack_all
 from engines.backends.native.recorder import Recorder
 from engines.backends.native.state import NativeState
 from engines.backends.native.team import team
-from engines.layers import Matrix, Network, parts_of
+from engines.layers import Matrix, Wiring, parts_of
 from engines.runner import MAX_ROWS, Segment, rank
 
 _MOST_RANKED = 256  # an insertion sort loses to NumPy past this
 
 
 class NativeRunner:
-    def __init__(self, network: Network, precision: str, context_length: int) -> None:
+    def __init__(self, network: Wiring, precision: str, context_length: int) -> None:
         self._team, self._context_length = team(), context_length
         self._batch = array("q", bytes(8 * MAX_ROWS * BATCH_FIELDS))
         self._wanted = array("q", bytes(8 * MAX_ROWS))

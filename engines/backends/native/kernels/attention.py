@@ -4,12 +4,10 @@ In a page, each head has its keys as [entries / PANEL][head_dim][PANEL], then it
 [head_dim / PANEL][entries][PANEL]. Both are then panels, and the matrix tiles serve here too.
 """
 
-import math
-
 from numpy import float32
 
 from engines.backends.native.compiler import Floats, Kernel, Words, helper
-from engines.backends.native.intrinsics import floats, shift, uint16s
+from engines.backends.native.intrinsics import float_from, floats, shift, uint16s
 from engines.backends.native.kernels import maths
 from engines.backends.native.kernels.records import (
     FIRST,
@@ -30,9 +28,9 @@ from engines.backends.native.kernels.records import (
 from engines.backends.native.target import FLOAT_TILE, PANEL
 from engines.backends.native.tiles import float16_tile, float32_tile
 
-#: Where and how one layer's keys and values lie in a page.
+#: Where and how one layer's keys and values lie in a page, and how they are scored. SCALE and CAP are floats' bits.
 Cache = Words
-OFFSET, HEADS, HEAD_DIM, PIECES, BLOCK, ITEM_BYTES = range(6)
+OFFSET, HEADS, HEAD_DIM, PIECES, BLOCK, ITEM_BYTES, WINDOW, SCALE, CAP, BIAS, DISTANCES = range(11)
 
 
 def cache_bytes(heads: int, head_dim: int, pieces: int, item_bytes: int) -> int:
@@ -113,8 +111,23 @@ def _locate(cache: Cache, batch: Batch, head: int, group: int, query: int) -> tu
     row, piece = divmod(token, cache[PIECES])
     position = field(batch, row, POSITION)
     start = position - position % cache[BLOCK] if cache[BLOCK] else 0
+    if cache[WINDOW]:
+        start = max(start, position + 1 - cache[WINDOW])
     column = ((piece * cache[HEADS] + head) * group + member) * cache[HEAD_DIM]
     return row, column, start * cache[PIECES], position * cache[PIECES] + piece + 1
+
+
+@helper
+def _adjust(cache: Cache, scores: Floats, count: int, query_head: int) -> None:
+    """Cap and bias one query's scores, of which the last is its own."""
+    cap = float_from(cache[CAP])
+    if cap:
+        for index in range(count):
+            scores[index] = cap * maths.tanh(scores[index] / cap)
+    if cache[BIAS]:
+        bias = shift(floats(cache[BIAS]), query_head * cache[DISTANCES])
+        for index in range(count):
+            scores[index] += bias[min(count - 1 - index, cache[DISTANCES] - 1)]
 
 
 @helper
@@ -128,7 +141,7 @@ def _attend_tile(
     width, stride = _padded(head_dim), _padded(end) + PANEL
     queries, results, scores = scratch, shift(scratch, FLOAT_TILE * width), shift(scratch, 2 * FLOAT_TILE * width)
 
-    scale = float32(1 / math.sqrt(head_dim))
+    scale = float_from(cache[SCALE])
     for query in range(count):
         own_row, column, _, _ = _locate(cache, batch, head, group, first + query)
         source = shift(row_of(x, own_row), column)
@@ -148,9 +161,10 @@ def _attend_tile(
             _tile(cache, shift(scores, base + entry), stride, queries, width, count, panel, head_dim, False, ahead)
 
     for query in range(count):
-        _, _, seen_from, seen_to = _locate(cache, batch, head, group, first + query)
+        _, column, seen_from, seen_to = _locate(cache, batch, head, group, first + query)
         weights = shift(scores, query * stride)
         seen, length = shift(weights, seen_from), seen_to - seen_from
+        _adjust(cache, seen, length, column // head_dim)
         best = maths.largest(seen, length)
         for index in range(length):
             seen[index] = maths.exp(seen[index] - best)

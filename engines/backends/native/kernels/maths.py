@@ -20,6 +20,7 @@ _HALF_MAX = float32(65504)
 # Highest power first.
 _EXP_SERIES = tuple(float32(1 / math.factorial(power)) for power in range(7, -1, -1))
 _ATANH_SERIES = tuple(float32(1 / power) for power in range(13, 0, -2))
+_TANH_SERIES, _TANH_SERIES_END = tuple(map(float32, (62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1))), float32(0.3)
 # Abramowitz and Stegun, formula 7.1.26: erfc to within 1.5e-7.
 _ERFC_SERIES = tuple(map(float32, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0)))
 _ERFC_SCALE = float32(0.3275911 / math.sqrt(2))
@@ -31,6 +32,12 @@ def limited(x: float32, lowest: float32, highest: float32) -> float32:
     """NaN stays NaN."""
     x = lowest if x < lowest else x
     return highest if x > highest else x
+
+
+@helper
+def index_below(x: float32, end: int) -> int:
+    """An index that is safe to read at, whatever the number."""
+    return int(min(x, float32(end - 1))) if x > ZERO else 0
 
 
 @helper
@@ -54,6 +61,12 @@ def exp(x: float32) -> float32:
 @helper
 def silu(x: float32) -> float32:
     return x / (ONE + exp(-x))
+
+
+@helper
+def tanh(x: float32) -> float32:
+    near_zero = x * _polynomial(x * x, _TANH_SERIES)  # where the other form would lose its digits
+    return near_zero if abs(x) < _TANH_SERIES_END else ONE - TWO / (exp(TWO * x) + ONE)
 
 
 @helper

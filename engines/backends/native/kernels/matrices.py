@@ -2,8 +2,8 @@
 
 from numpy import float32
 
-from engines.backends.native.compiler import Kernel, helper
-from engines.backends.native.intrinsics import bits_of, float_from, floats, int8s, shift, uint16s
+from engines.backends.native.compiler import Kernel, Words, helper
+from engines.backends.native.intrinsics import address_of, bits_of, float_from, floats, int8s, shift, uint16s, words
 from engines.backends.native.kernels import maths
 from engines.backends.native.kernels.records import (
     FIRST,
@@ -48,26 +48,26 @@ def quantize(task: Task, out: View, x: View, groups: int) -> None:
                 steps[index] = bits_of(source[index] * inverse + maths.ROUNDER)
 
 
-@Kernel
-def int8_product(task: Task, out: View, x: View, weights: int, groups: int) -> None:
+@helper
+def _int8_rows(task: Task, out: View, x: View, weights: int, groups: int, first: int, end: int) -> None:
     """With several tiles, each fetches its share of the next panel, so that memory is never idle while they sum."""
-    size, tiles = groups * BLOCK_BYTES, (task[ROW_COUNT] + INT8_TILE - 1) // INT8_TILE
+    size, tiles = groups * BLOCK_BYTES, (end - first + INT8_TILE - 1) // INT8_TILE
     distance, share, pace = size if tiles > 1 else PREFETCH_BYTES, size // tiles, (CACHE_LINE + tiles - 1) // tiles
     for panel in range(task[FIRST], task[LAST]):
-        row, start = 0, weights + panel * size
+        row, start = first, weights + panel * size
         for tile in range(tiles):
-            rows = _tile_rows(task[ROW_COUNT] - row, INT8_TILE)
+            rows = _tile_rows(end - row, INT8_TILE)
             result, ahead = shift(row_of(out, row), panel * PANEL), start + distance + tile * share
             int8_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, groups, ahead, pace)
             row += rows
 
 
-@Kernel
-def float_product(task: Task, out: View, x: View, weights: int, item_bytes: int) -> None:
+@helper
+def _float_rows(task: Task, out: View, x: View, weights: int, item_bytes: int, first: int, end: int) -> None:
     for panel in range(task[FIRST], task[LAST]):
-        row, start = 0, weights + panel * PANEL * x[WIDTH] * item_bytes
-        while row < task[ROW_COUNT]:
-            rows = _tile_rows(task[ROW_COUNT] - row, FLOAT_TILE)
+        row, start = first, weights + panel * PANEL * x[WIDTH] * item_bytes
+        while row < end:
+            rows = _tile_rows(end - row, FLOAT_TILE)
             result = shift(row_of(out, row), panel * PANEL)
             if item_bytes == 4:
                 float32_tile(
@@ -78,6 +78,32 @@ def float_product(task: Task, out: View, x: View, weights: int, item_bytes: int)
                     result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, x[WIDTH], False, PREFETCH_BYTES
                 )
             row += rows
+
+
+@helper
+def _run_of(task: Task, weights: int, ends: Words, run: int) -> tuple[int, int]:
+    """The weights and the last row of a run of rows. Without `ends` there is one run; with it, `weights` is a list."""
+    return (words(weights)[run], ends[run]) if address_of(ends) else (weights, task[ROW_COUNT])
+
+
+@Kernel
+def int8_product(task: Task, out: View, x: View, weights: int, groups: int, ends: Words) -> None:
+    run = first = 0
+    while first < task[ROW_COUNT]:
+        own, end = _run_of(task, weights, ends, run)
+        if end > first:
+            _int8_rows(task, out, x, own, groups, first, end)
+        run, first = run + 1, end
+
+
+@Kernel
+def float_product(task: Task, out: View, x: View, weights: int, item_bytes: int, ends: Words) -> None:
+    run = first = 0
+    while first < task[ROW_COUNT]:
+        own, end = _run_of(task, weights, ends, run)
+        if end > first:
+            _float_rows(task, out, x, own, item_bytes, first, end)
+        run, first = run + 1, end
 
 
 @Kernel

@@ -5,7 +5,7 @@ import ctypes
 import torch
 
 from engines.backends.native.compiler import Floats, Kernel, Words, helper
-from engines.backends.native.intrinsics import address_of, call, shift
+from engines.backends.native.intrinsics import address_of, bits_of, call, shift
 from engines.backends.native.kernels import maths
 from engines.backends.native.kernels.records import FIRST, LAST, ROW_COUNT, WIDTH, Task, View, row_of
 
@@ -74,3 +74,30 @@ def scatter_add(task: Task, out: View, x: View, targets: Words, weights: Floats)
         result, source, weight = row_of(out, targets[row]), row_of(x, row), weights[row]
         for index in range(out[WIDTH]):
             result[index] += weight * source[index]
+
+
+@Kernel
+def top(task: Task, out: View, x: View, size: int, count: int) -> None:
+    """The items are rows. Ties go to the lower place, and NaN sorts by its bits, so every place is a valid one."""
+    for row in range(task[FIRST], task[LAST]):
+        for group in range(x[WIDTH] // size):
+            scores, places = shift(row_of(x, row), group * size), shift(row_of(out, row), group * count)
+            ceiling = 1 << 62
+            for rank in range(count):
+                best = -(1 << 62)
+                for place in range(size):
+                    key = maths.ordered_bits(bits_of(scores[place])) * size + size - 1 - place
+                    best = key if best < key < ceiling else best
+                places[rank], ceiling = size - 1 - best % size, best
+
+
+@Kernel
+def sort_rows(task: Task, choice: View, choices: int, order: Words, places: Words, ends: Words) -> None:
+    """Order the rows by their choice, noting where each row went and where each choice ends. It is one item."""
+    filled = 0
+    for chosen in range(choices):
+        for row in range(task[ROW_COUNT]):
+            if maths.index_below(row_of(choice, row)[0], choices) == chosen:
+                order[filled], places[row] = row, filled
+                filled += 1
+        ends[chosen] = filled

@@ -5,41 +5,20 @@ import math
 from numpy import float32
 
 from engines.backends.native.compiler import Floats, Kernel, Words
-from engines.backends.native.intrinsics import float_from, shift
+from engines.backends.native.intrinsics import address_of, float_from, shift
 from engines.backends.native.kernels import maths
-from engines.backends.native.kernels.records import FIRST, LAST, POSITION, WIDTH, Batch, Task, View, field, row_of
-
-ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "softplus", "relu")
-_SILU, _GELU, _GELU_TANH, _SOFTPLUS, _RELU = range(len(ACTIVATIONS))
-
-
-@Kernel
-def combine(task: Task, out: View, x: View, y: View, multiply: int) -> None:
-    for row in range(task[FIRST], task[LAST]):
-        result, left, right = row_of(out, row), row_of(x, row), row_of(y, row)
-        for index in range(out[WIDTH]):
-            result[index] = left[index] * right[index] if multiply else left[index] + right[index]
-
-
-@Kernel
-def activate(task: Task, out: View, x: View, kind: int) -> None:
-    for row in range(task[FIRST], task[LAST]):
-        result, source, columns = row_of(out, row), row_of(x, row), range(out[WIDTH])
-        if kind == _SILU:
-            for index in columns:
-                result[index] = maths.silu(source[index])
-        elif kind == _GELU:
-            for index in columns:
-                result[index] = maths.gelu(source[index])
-        elif kind == _GELU_TANH:
-            for index in columns:
-                result[index] = maths.gelu_tanh(source[index])
-        elif kind == _SOFTPLUS:
-            for index in columns:
-                result[index] = maths.softplus(source[index])
-        else:
-            for index in columns:
-                result[index] = maths.relu(source[index])
+from engines.backends.native.kernels.records import (
+    FIRST,
+    LAST,
+    POSITION,
+    TOKEN,
+    WIDTH,
+    Batch,
+    Task,
+    View,
+    field,
+    row_of,
+)
 
 
 @Kernel
@@ -96,3 +75,46 @@ def gather(task: Task, out: View, x: View, sources: Words) -> None:
         result, source = row_of(out, row), row_of(x, sources[row])
         for index in range(out[WIDTH]):
             result[index] = source[index]
+
+
+@Kernel
+def tokens(task: Task, out: View, batch: Batch) -> None:
+    for row in range(task[FIRST], task[LAST]):
+        row_of(out, row)[0] = field(batch, row, TOKEN)
+
+
+@Kernel
+def table(task: Task, out: View, batch: Batch, chosen: View, rows: Floats, count: int) -> None:
+    """By position, unless there is a `chosen`."""
+    for row in range(task[FIRST], task[LAST]):
+        if address_of(chosen):
+            at = maths.index_below(row_of(chosen, row)[0], count)
+        else:
+            at = min(field(batch, row, POSITION), count - 1)
+        result, source = row_of(out, row), shift(rows, at * out[WIDTH])
+        for index in range(out[WIDTH]):
+            result[index] = source[index]
+
+
+@Kernel
+def reduce(task: Task, out: View, x: View, size: int, inner: int, largest: int) -> None:
+    for row in range(task[FIRST], task[LAST]):
+        for start in range(0, out[WIDTH], inner):
+            result, source = shift(row_of(out, row), start), shift(row_of(x, row), start * size)
+            if inner == 1:
+                result[0] = maths.largest(source, size) if largest else maths.total_of(source, size)
+                continue
+            for index in range(inner):
+                result[index] = source[index]
+            for line in range(1, size):
+                more = shift(source, line * inner)
+                for index in range(inner):
+                    result[index] = max(result[index], more[index]) if largest else result[index] + more[index]
+
+
+@Kernel
+def pick(task: Task, out: View, x: View, columns: View) -> None:
+    for row in range(task[FIRST], task[LAST]):
+        result, source, places = row_of(out, row), row_of(x, row), row_of(columns, row)
+        for index in range(out[WIDTH]):
+            result[index] = source[maths.index_below(places[index], x[WIDTH])]
