@@ -71,7 +71,7 @@ class Node:
     inputs: list[Read] = field(default_factory=list)
     detail: Any = None
     where: str = ""
-    step: int = 0  # of the tape
+    step: int = -1  # of the tape
 
     @property
     def whole(self) -> Read:
@@ -130,6 +130,15 @@ def join(parts: Sequence[Read]) -> Read:
     return Node("join", sum(map(len, parts)), list(parts)).whole
 
 
+def attribute(read: Read, where: str, step: int) -> None:
+    """Say where the new nodes behind `read` come from."""
+    waiting = [read.node]
+    while waiting:
+        if (node := waiting.pop()).step < 0:
+            node.where, node.step = where, step
+            waiting += [x.node for x in node.inputs]
+
+
 def ordered(roots: Iterable[Read]) -> list[Node]:
     """The nodes that the roots need, each after its inputs. Only a `previous` may come before its own."""
     done: dict[Node, None] = {}
@@ -167,6 +176,7 @@ def rewrite(output: Read, rule: Callable[[Node], Read | None]) -> Read:
         node.inputs = [current(read) for read in node.inputs]
         if (new := rule(node)) is not None:
             replaced[node] = new
+            attribute(new, node.where, node.step)
     output = current(output)
     seen, waiting = {output.node}, [output.node]
     while waiting:  # a `previous`, or a node that the rule made, may read what was replaced after it

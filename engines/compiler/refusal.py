@@ -14,3 +14,7 @@ class Refusal(Exception):
 
 class TooShort(Refusal):
     """A longer recording might show a pattern where this one shows none."""
+
+
+class Mismatch(TooShort):
+    """The program and the model disagree."""

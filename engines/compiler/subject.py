@@ -1,6 +1,6 @@
 """What the compiler needs to know of a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,4 +15,5 @@ class Subject:
     token_count: int  # the ids below this can occur
     device: torch.device
     whole_windows: bool = False  # it takes exactly `context_length` ids
+    text: Sequence[int] = ()  # the ids of some ordinary text, on which rounding is measured
     code: bytes = b""  # the source of the model's own files

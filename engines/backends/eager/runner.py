@@ -9,7 +9,7 @@ from torch import Tensor
 
 from engines.backends.eager.ops import TorchOps
 from engines.backends.eager.state import StatePart, TorchState
-from engines.backends.eager.weights import FloatWeights, Int8Weights
+from engines.backends.eager.weights import BorrowedWeights, FloatWeights, Int8Weights
 from engines.backends.quantize import precision_of
 from engines.layers import Carry, Constant, Matrix, Wiring, parts_of
 from engines.runner import Segment, rank
@@ -18,7 +18,8 @@ from engines.runner import Segment, rank
 class TorchRunner:
     rank = staticmethod(rank)
 
-    def __init__(self, network: Wiring, precision: str, device: torch.device) -> None:
+    def __init__(self, network: Wiring, precision: str, device: torch.device, *, borrow: bool = False) -> None:
+        """With `borrow` the network keeps its weights, and can still be placed elsewhere."""
         self._network, self._device = network, device
         self._attention_dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
         self._placed: dict[Matrix | Constant, Any] = {}
@@ -28,6 +29,8 @@ class TorchRunner:
                 self._placed[part] = part.tensor.to(device)
             elif not isinstance(part, Matrix):
                 self._state_parts.append(part)
+            elif borrow:
+                self._placed[part] = BorrowedWeights(part.tensors, device)
             elif (stored := precision_of(part, precision)) == "int8":
                 self._placed[part] = Int8Weights(part.take(), device)
             else:

@@ -1,5 +1,7 @@
 """A matrix on a torch device."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -18,6 +20,19 @@ class FloatWeights:
 
     def project(self, x: Tensor) -> Tensor:
         return functional.linear(x.to(self._weight.dtype), self._weight).float()
+
+
+class BorrowedWeights:
+    """Reads float32 weights where they lie, so a network can be tried out without a second copy."""
+
+    def __init__(self, tensors: Sequence[Tensor], device: torch.device) -> None:
+        self._tensors = [tensor.to(device, torch.float32) for tensor in tensors]
+
+    def rows(self, index: Tensor) -> Tensor:
+        return self._tensors[0][index]  # any others are padding
+
+    def project(self, x: Tensor) -> Tensor:
+        return torch.cat([functional.linear(x, tensor) for tensor in self._tensors], dim=1)
 
 
 class Int8Weights:

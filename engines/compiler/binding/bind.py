@@ -11,7 +11,7 @@ from torch import Tensor
 from engines.compiler.binding.masks import Masks
 from engines.compiler.binding.stretch import Stretch
 from engines.compiler.following.sketch import Entries, Head, Operand, Reading, Sketch, Value
-from engines.compiler.ir import Heads, Node, Read, Reduction, apply, constant, join, ordered
+from engines.compiler.ir import Heads, Node, Read, Reduction, apply, attribute, constant, join, ordered
 from engines.compiler.recording.tape import Tape
 from engines.compiler.refusal import Refusal
 
@@ -43,15 +43,11 @@ class _Binder:
 
     def define(self, value: Value) -> None:
         self.nodes[value].inputs = self._parts(value)
-        waiting = [read.node for read in self.nodes[value].inputs]
-        while waiting:
-            if not (node := waiting.pop()).step and node.kind != "token":
-                node.where, node.step = value.where, value.step
-                waiting += [read.node for read in node.inputs if read.node is not self.nodes.get(value)]
+        for read in self.nodes[value].inputs:
+            attribute(read, value.where, value.step)
 
     def _parts(self, value: Value) -> list[Read]:
         if value.kind == "ids":
-            self.nodes[value].step = -1
             return [Node("token", 1).whole]
         if value.kind == "attend":
             return [self._attend(value, *pair) for pair in value.detail.heads]

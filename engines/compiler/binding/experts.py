@@ -55,7 +55,7 @@ class _Leaf:
 
 
 def add_switches(base: Bound, routers: Sequence[Top], bound_with: Callable[[Forcing], Bound]) -> None:
-    if (largest := max(router.inputs[0].node.detail[0] for router in base.routers)) > _MOST_EXPERTS:
+    if (largest := max(top.size for top in routers)) > _MOST_EXPERTS:
         raise Refusal(f"its Python code looks at a choice among {largest:,}", base.routers[0].where)
     nodes, tried = base.nodes, [first_choices, *forcings(routers)]
     seen = [_leaves(nodes, nodes), *(_leaves(nodes, bound_with(forcing).nodes) for forcing in tried[1:])]
