@@ -39,6 +39,7 @@ class Constants:
     def hold(self, value: Any, site: int) -> Given:
         if not isinstance(value, Tensor):
             return Given(value)
+        value = value.data  # without its gradient
         storage, key = storage_of(value), identity(value)
         if given := self._by_storage.get(storage, {}).get(key):
             return given
