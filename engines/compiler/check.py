@@ -19,8 +19,9 @@ _ROWS = 32  # compared at the end of each text
 _WORK, _LONGEST = 6e10, 2048  # weights times tokens, and tokens: the long text takes a few seconds
 _PAST_WINDOW, _FOR_A_WINDOW = 16, 4  # tokens; and how many times longer the text may be to get that far
 _DRAWABLE = 50.0  # logits further below the best count as masked
-# Shares of the logits' spread, and of their size: Pythia's lie near 1,000, where rounding alone moves them by 0.02.
-_OF_SPREAD, _OF_SPREAD_IN_16_BITS, _OF_SIZE = 1e-3, 0.15, 1e-4
+# A row's root-mean-square error may be these shares of the logits' spread, and of their size: Pythia's lie near 1,000.
+_OF_SPREAD, _OF_SPREAD_IN_16_BITS, _OF_SIZE = 3e-4, 0.04, 3e-5
+_SINGLE = 10  # times that, for any one logit
 
 
 def long_length(subject: Subject, nodes: Sequence[Node], context_length: int) -> int:
@@ -80,6 +81,7 @@ def _gap(wanted: np.ndarray, got: np.ndarray, share: float) -> float:
     if wanted.shape != got.shape:
         return np.inf
     floor = wanted.max(axis=1, keepdims=True) - _DRAWABLE
-    gap = float(np.abs(np.maximum(wanted, floor) - np.maximum(got, floor)).max())
-    seen = np.where(wanted > floor, wanted, np.nan)
-    return 0.0 if np.isfinite(gap) and gap <= share * np.nanstd(seen, 1).max() + _OF_SIZE * np.nanmax(abs(seen)) else gap
+    errors, seen = np.abs(np.maximum(wanted, floor) - np.maximum(got, floor)), np.ma.masked_where(wanted <= floor, wanted)
+    allowed = share * seen.std(axis=1).max() + _OF_SIZE * abs(seen).max()
+    is_small = errors.max() <= _SINGLE * allowed and ((errors**2).sum(axis=1) <= allowed**2 * seen.count(axis=1)).all()
+    return 0.0 if is_small else float(errors.max())

@@ -62,7 +62,7 @@ class _Parts:
     def embedding(self, table: torch.Tensor) -> Matrix:
         """A head may be padded to more rows than there are tokens."""
         missing = self.vocab_size - len(table)
-        return self.matrix((table, table.new_zeros(missing, table.shape[1])) if missing > 0 else (table,))
+        return self.matrix((table, table[:1].expand(missing, -1)) if missing > 0 else (table,))
 
     def constant(self, tensor: torch.Tensor) -> Constant:
         if (key := identity(tensor)) not in self._made:

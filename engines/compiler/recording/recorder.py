@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
+from torch.utils._pytree import tree_map_only
 
 from engines.compiler.recording import stand_ins
 from engines.compiler.recording.constants import Constants
@@ -41,6 +42,10 @@ _MOST_STEPS = 40_000
 
 class TooLarge(Refusal):
     """The pass would take too much memory or time at this length."""
+
+
+class _Unknown(Refusal):
+    """An operation has no spelling."""
 
 
 def record(subject: Subject, length: int, forcing: Forcing, short: Tape | None = None) -> Tape:
@@ -88,7 +93,8 @@ class _Dispatch(TorchDispatchMode):
         return False  # skipping it would import it, which takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._handle(func, args, kwargs or {})
+        with torch._C.DisableTorchFunction():  # TorchScript gets here with `_MemoryGuard` still on
+            return self._handle(func, args, kwargs or {})
 
 
 class _MemoryGuard(TorchFunctionMode):
@@ -149,7 +155,10 @@ class _Recorder(Writer):
                 return self._compute(func, name, args, kwargs)
             if self._depth == 1 and all(storage.tops for storage in storages):
                 return self._on_choices(func, name, args, kwargs, frozenset().union(*(x.tops for x in storages)))
-            return self._spell(func, name, args, kwargs)
+            try:
+                return self._spell(func, name, args, kwargs)
+            except _Unknown as unknown:
+                return self._set_aside(unknown, func, args, kwargs)
         except Refusal as refusal:
             raise self.noted(refusal) if self._depth == 1 else refusal from None
         finally:
@@ -196,7 +205,20 @@ class _Recorder(Writer):
             return self._alias(func, name, args, kwargs)
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise self.refusal("it draws random numbers")
-        raise self.refusal(LOOKS_AT_DATA if name in _READ_VALUES else f"the compiler does not know `{name}`")
+        if name in _READ_VALUES:
+            raise self.refusal(LOOKS_AT_DATA)
+        raise _Unknown(*self.refusal(f"the compiler does not know `{name}`").args)
+
+    def _set_aside(self, unknown: Refusal, func: Any, args: Any, kwargs: Any) -> Any:
+        """The logits may not need its result, as with a loss. Only the shapes must be right."""
+        if self._depth > 1 or func._schema.is_mutable:
+            raise unknown
+        try:
+            args, kwargs = tree_map_only(Tensor, lambda x: torch.empty_like(x, device="meta"), (args, kwargs))
+            shaped = func(*args, **kwargs)
+        except Exception:  # the shapes depend on the numbers
+            raise unknown from None
+        return tree_map_only(Tensor, lambda x: self.unusable(unknown.reason, x.shape, x.dtype), shaped)
 
     def _alias(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         x = args[0]
