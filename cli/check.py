@@ -10,7 +10,8 @@ from dataclasses import asdict
 
 from cli.evaluating import open_input
 from cli.options import Option, one_of, read_options, switch
-from engines import BACKENDS, PRECISIONS, Catalog, Finding, LoadOptions, check_entry
+from cli.server_options import NO_COMPILE, load_options
+from engines import BACKENDS, PRECISIONS, Catalog, Finding, check_entry
 from hosting.user_files import read_pieces
 
 VERSION = 1
@@ -25,6 +26,7 @@ OPTIONS = (
     Option("--device", "DEVICE", str, "auto (default), cpu, cuda or cuda:N"),
     Option("--precision", "TYPE", one_of(PRECISIONS), "default: float32", has_variable=False),
     Option("--backend", "NAME", one_of(BACKENDS), f"{', '.join(BACKENDS)} (default: auto)"),
+    NO_COMPILE,
 )
 _LABELS = {"pass": "ok", "warn": "WARN", "fail": "FAIL", "skip": "-"}
 
@@ -35,7 +37,7 @@ def main(arguments: Sequence[str]) -> int:
     logging.basicConfig(format="%(message)s")
     trust, text = given.get("trust_code", False), None
     entry = Catalog.read(given.get("catalog"), trust_code=trust).resolve(given["source"], trust_code=trust)
-    options = LoadOptions(given.get("device", "auto"), given.get("precision", "float32"), given.get("backend", "auto"))
+    options = load_options({"precision": "float32", **given})
     if "text" in given:
         with open_input(given["text"]) as (file, name):
             text = next(read_pieces(file, name), " ")

@@ -16,7 +16,8 @@ from tqdm import tqdm
 
 from cli.options import UsageError
 from cli.serve import OPTIONS as SERVE_OPTIONS
-from engines import Catalog, CatalogEntry, LoadOptions, ModelPool
+from cli.server_options import load_options
+from engines import Catalog, CatalogEntry, ModelPool
 from hosting.evaluation.runs import Evaluation, Run
 
 STANDARD_INPUT = "-"
@@ -27,7 +28,16 @@ MODEL_OPTIONS = (
     replace(_SHARED["model"], help="a catalog id, owner/repo, owner/repo:file, folder or file; repeat it to compare"),
     *(
         _SHARED[name]
-        for name in ("catalog", "trust_code", "device", "precision", "backend", "memory_budget", "threads")
+        for name in (
+            "catalog",
+            "trust_code",
+            "device",
+            "precision",
+            "backend",
+            "no_compile",
+            "memory_budget",
+            "threads",
+        )
     ),
 )
 
@@ -41,8 +51,7 @@ def choose_models(given: Mapping[str, Any]) -> tuple[ModelPool, list[CatalogEntr
     catalog = known.with_first(sources, trust_code=trust)
     named = {entry.id: entry for source in sources for entry in _named(source, known, catalog)}
     entries = list(named.values()) or [catalog.default]
-    options = LoadOptions(**{name: given[name] for name in ("device", "precision", "backend") if name in given})
-    return ModelPool(catalog, options, memory_budget=given.get("memory_budget")), entries
+    return ModelPool(catalog, load_options(given), memory_budget=given.get("memory_budget")), entries
 
 
 def _named(source: str, known: Catalog, catalog: Catalog) -> list[CatalogEntry]:

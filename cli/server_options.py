@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from cli import access_options, cluster_options, limit_options
 from cli.options import Option, matching, one_of, read_options, size, switch, whole_number
@@ -9,6 +10,7 @@ from engines import BACKENDS, PRECISIONS, LoadOptions
 from hosting.settings import LOOPBACK, Settings, default_data_dir
 
 _LOAD_OPTIONS = ("device", "precision", "backend", "cache_memory")
+NO_COMPILE = Option("--no-compile", None, switch, "run a model that has no family on its own code, however slow")
 
 OPTIONS = (
     Option(
@@ -40,6 +42,7 @@ OPTIONS = (
     ),
     Option("--precision", "TYPE", one_of(PRECISIONS), f"{', '.join(PRECISIONS)} (default: auto)"),
     Option("--backend", "NAME", one_of(BACKENDS), f"{', '.join(BACKENDS)} (default: auto)"),
+    NO_COMPILE,
     Option("--memory-budget", "SIZE", size, "memory for loaded models, such as 4GB (default: 60% of the machine's)"),
     Option(
         "--cache-memory",
@@ -64,7 +67,7 @@ def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> S
         on_space=on_space,
         host=given.get("host", "0.0.0.0" if on_space else LOOPBACK).strip("[]"),
         port=given.get("port"),
-        load_options=LoadOptions(**{name: given[name] for name in _LOAD_OPTIONS if name in given}),
+        load_options=load_options(given),
         memory_budget=given.get("memory_budget"),
         data_dir=given.get("data_dir", default_data_dir()).expanduser(),
         threads=given.get("threads"),
@@ -74,3 +77,8 @@ def read_settings(arguments: Sequence[str], environment: Mapping[str, str]) -> S
         **limit_options.chosen(given),
     )
     return cluster_options.with_cluster(settings, given)
+
+
+def load_options(given: Mapping[str, Any]) -> LoadOptions:
+    chosen = {name: given[name] for name in _LOAD_OPTIONS if name in given}
+    return LoadOptions(**chosen, compile=not given.get("no_compile"))

@@ -18,6 +18,7 @@ class LoadOptions:
     precision: str = "auto"
     backend: str = "auto"
     cache_memory: int | None = None  # bytes of sequences' state, running and kept, per model; None: automatic
+    compile: bool = True  # whether a torch model without a family is compiled
 
     def __post_init__(self) -> None:
         for name, choices in (("precision", PRECISIONS), ("backend", BACKENDS)):
@@ -32,12 +33,15 @@ def load(
     precision: str = "auto",
     backend: str = "auto",
     trust_code: bool = False,
+    compile: bool = True,
 ) -> Engine:
     """Load a catalog id, owner/repo, owner/repo:file, a folder or a file. The family is detected.
 
-    With `trust_code`, the source's `model.py` and the objects in its pickles may run.
+    With `trust_code`, the source's `model.py` and the objects in its pickles may run. Without `compile`, a model that
+    has no family runs on its own code.
     """
-    options, entry = LoadOptions(device, precision, backend), Catalog.read().resolve(source, trust_code=trust_code)
+    options = LoadOptions(device, precision, backend, compile=compile)
+    entry = Catalog.read().resolve(source, trust_code=trust_code)
     return load_entry(entry, options, lambda progress: None, lambda size: None)
 
 

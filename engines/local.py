@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from engines.decoding.jobs import Generation, Reading
+from engines.decoding.jobs import Generation, Reading, Slide
 from engines.decoding.relay import JobMaker, arelay, relay
 from engines.decoding.sampler import describe_tokens
 from engines.decoding.scheduler import Scheduler
@@ -21,9 +21,12 @@ _LONGEST_SLIDE = 8192  # new tokens; no context ends such a reply
 class LocalEngine(TextSide):
     """See `Engine` for what each method promises."""
 
-    def __init__(self, info: ModelInfo, prompter: Prompter, stop_ids: Collection[int], scheduler: Scheduler) -> None:
+    def __init__(
+        self, info: ModelInfo, prompter: Prompter, stop_ids: Collection[int], scheduler: Scheduler, window: int = 0
+    ) -> None:
+        """With a `window`, a reply may run past the context, and the model sees that many of the last tokens."""
         super().__init__(info, prompter, stop_ids)
-        self.scheduler = scheduler
+        self.scheduler, self._window = scheduler, window
 
     def activity(self) -> Activity:
         scheduler = self.scheduler
@@ -53,11 +56,12 @@ class LocalEngine(TextSide):
     def generation(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None = None) -> JobMaker:
         """Check a request. A caller without threads makes the job, submits it to `scheduler` and steps that."""
         request = self._request(prompt, sampling, chat_format)
-        longest = self.info.context_length
-        if "sliding_window" in self.info.capabilities:
+        longest, runner, slide = self.info.context_length, self.scheduler.runner, None
+        if self._window:
+            slide = Slide(self._window, runner.new_state)
             longest = max(longest, len(request.prompt.ids) + min(request.settings.max_tokens or 0, _LONGEST_SLIDE))
-        model = self._prompter.tokenizer, self._stop_ids, longest, self.scheduler.runner.rank
-        return partial(Generation, request, *model)
+        model = self._prompter.tokenizer, self._stop_ids, longest, runner.rank
+        return partial(Generation, request, *model, slide=slide)
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
         ids = self._ids_to_read(ids)

@@ -95,6 +95,7 @@ class ModelInfo:
     chat_template: str | None = None
     remote: bool = False  # it runs on another server; a size that the server does not tell is 0
     unsupported_settings: tuple[str, ...] = ()  # fields of `Sampling` that are refused unless they are off
+    compiled: bool = False  # its program was derived from its own forward pass
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ class Progress:
     """How far a load has come."""
 
     stage: Literal["waiting", "downloading", "loading", "compiling"]
-    detail: str = ""  # the file being downloaded
+    detail: str = ""  # what is being downloaded or compiled
     done: int = 0  # bytes
     total: int = 0  # bytes; 0 if unknown
 

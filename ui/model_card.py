@@ -37,6 +37,7 @@ def _facts(info: ModelInfo) -> dict[str, str]:
         "Type": "Chat model" if info.kind == "chat" else "Base model",
         **({"Server": info.backend} if info.remote else {"Device": f"{info.device.upper()}, {info.backend}"}),
         "Precision": info.precision,
+        "Code": "Compiled" if info.compiled else "Not compiled" if "sliding_window" in info.capabilities else "",
     }
     return {name: value for name, value in facts.items() if value}
 

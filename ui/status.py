@@ -9,7 +9,7 @@ _STAGES = {
     "waiting": "Getting the model ready",
     "downloading": "Downloading",
     "loading": "Loading the model",
-    "compiling": "Compiling kernels",
+    "compiling": "Compiling",
 }
 
 

@@ -64,7 +64,9 @@ class PackedModels:
                 tokenizer = str(beside) if beside and beside.exists() else entry.tokenizer
                 copy = Catalog([replace(entry, source=str(root / entry.source), tokenizer=tokenizer)]).default
                 try:
-                    load_entry(copy, LoadOptions("cpu", backend="torch"), lambda _: None, lambda _: None).close()
+                    load_entry(
+                        copy, LoadOptions("cpu", backend="torch", compile=False), lambda _: None, lambda _: None
+                    ).close()
                 except EngineError as error:
                     raise UsageError(
                         f"{entry.name} does not load from the files that would be uploaded. {error} "

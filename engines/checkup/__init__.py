@@ -2,13 +2,13 @@
 
 from collections.abc import Generator
 from contextlib import closing
-from pathlib import Path
 
 from engines.catalog import CatalogEntry
 from engines.checkup.findings import Finding, Status
 from engines.errors import EngineError
 from engines.loading import LoadOptions, load_entry
 from engines.protocol import Engine
+from engines.text import SAMPLE
 
 __all__ = ["Finding", "Status", "check_engine", "check_entry"]
 
@@ -30,4 +30,4 @@ def check_engine(engine: Engine, entry: CatalogEntry, text: str | None = None) -
         return elsewhere(text)
     from engines.checkup.checks import run_checks
 
-    return run_checks(engine, entry, text or Path(__file__).with_name("sample.txt").read_text("utf-8"))
+    return run_checks(engine, entry, text or SAMPLE.read_text("utf-8"))

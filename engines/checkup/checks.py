@@ -1,6 +1,7 @@
 """The order of the checks, and which of them mean nothing once another has failed."""
 
 from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from engines.catalog import CatalogEntry
@@ -8,6 +9,7 @@ from engines.checkup import code_checks, model_checks
 from engines.checkup.findings import Finding, Verdict
 from engines.checkup.subject import Subject
 from engines.errors import EngineError, GenerationError, RequestError
+from engines.loading import LoadOptions, load_entry
 from engines.protocol import Engine
 
 _FEWEST_TOKENS = 4
@@ -30,6 +32,7 @@ _CHECKS = (
     _Check("length", "Length", code_checks.length, (*_REPEATABLE, "causality")),
     _Check("batch", "Batch", code_checks.batch, _REPEATABLE),
     _Check("cache", "Cache", code_checks.cache, (*_REPEATABLE, "causality", "length")),
+    _Check("compiled", "Compiled", code_checks.compiled, ()),
     _Check("loss", "Loss", model_checks.loss, ("finite", "causality")),
     _Check("int8", "Drift at int8", model_checks.int8_drift),
     _Check("replies", "Replies", model_checks.replies),
@@ -41,7 +44,15 @@ def run_checks(engine: Engine, entry: CatalogEntry, text: str) -> Generator[Find
         raise RequestError(
             f"{entry.name} runs on another server, and a checkup needs its tokenizer and logits. Check it there."
         )
-    subject = Subject(engine, entry, text)
+    with ExitStack() as loaded:
+        uncompiled = engine
+        if engine.info.compiled:  # the checks of the code are for the code that its author wrote
+            options = LoadOptions(engine.info.device, "float32", compile=False)
+            uncompiled = loaded.enter_context(closing(load_entry(entry, options, lambda _: None, lambda _: None)))
+        yield from _findings(Subject(engine, entry, text, uncompiled))
+
+
+def _findings(subject: Subject) -> Generator[Finding, None, None]:
     failed: dict[str, str] = {}
     if len(subject.ids) < _FEWEST_TOKENS:
         meaning = f"The text gives only {len(subject.ids)} tokens with this tokenizer, so nothing could be checked."

@@ -4,8 +4,11 @@ import numpy as np
 
 from engines.checkup.findings import Verdict
 from engines.checkup.subject import Subject
+from engines.decoding.sampler import divergence
 from engines.foreign.cache_check import STEP_RAISED
 from engines.settings import Sampling
+
+_SAME_PREDICTIONS, _ROUNDED_PREDICTIONS = 1e-3, 0.1  # mean KL divergence, in nats
 
 
 def finite(subject: Subject) -> Verdict:
@@ -91,8 +94,32 @@ def batch(subject: Subject) -> Verdict:
     )
 
 
+def compiled(subject: Subject) -> Verdict:
+    if not (model := subject.foreign):
+        return Verdict("skip", "The model has a family, so there is nothing to compile.")
+    if model.refusal:
+        advice = "It runs on its own code, which is slower. docs/compiler.md says what to do about each reason."
+        return Verdict("warn", f"The model was not compiled: {model.refusal}.", advice)
+    if not subject.info.compiled:
+        why = "Compiling is turned off" if model.module else "Only torch models are compiled"
+        return Verdict("skip", f"{why}, so the model runs on its own code.")
+    logits, precision = subject.engine.logits(subject.ids), subject.info.precision
+    drift = float(divergence(subject.logits, logits).mean())
+    if drift <= (_SAME_PREDICTIONS if precision == "float32" else _ROUNDED_PREDICTIONS):
+        seen = f"The model was compiled, and at {precision} it predicts what its own forward pass does."
+        return Verdict("pass", seen, figures={"kl": drift})
+    return Verdict(
+        "fail",
+        f"The model was compiled, but at {precision} it differs from its own forward pass by {drift:.2g} nats a token.",
+        "Check it again with --precision float32. If that fails too, serve it with --no-compile.",
+        {"kl": drift},
+    )
+
+
 def cache(subject: Subject) -> Verdict:
     if model := subject.foreign:
+        if not model.step and subject.info.compiled:
+            return Verdict("skip", "The model offers no cached `step`, and needs none, since it is compiled.")
         if not model.step:
             return Verdict("skip", "The model offers no cached `step`, so every token takes a whole forward pass.")
         if (fault := model.cache_fault) and fault.startswith(STEP_RAISED):

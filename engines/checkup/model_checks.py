@@ -85,9 +85,10 @@ def loss(subject: Subject) -> Verdict:
 
 
 def int8_drift(subject: Subject) -> Verdict:
-    if subject.foreign:
-        return Verdict("skip", "Foreign code is never quantised.")
-    logits = {subject.info.precision: subject.logits}
+    if subject.foreign and not subject.info.compiled:
+        return Verdict("skip", "Foreign code that is not compiled is never quantised.")
+    logits = {subject.info.precision: subject.engine.logits(subject.ids)} if subject.foreign else {}
+    logits[(subject.foreign or subject.info).precision] = subject.logits
     with ExitStack() as loaded:
         for precision in {"float32", "int8"} - logits.keys():
             options = LoadOptions(subject.info.device, precision, subject.info.backend)

@@ -15,9 +15,10 @@ _MOST_TOKENS, _MOST_CHARACTERS = 256, 20_000
 
 
 class Subject:
-    def __init__(self, engine: Engine, entry: CatalogEntry, text: str) -> None:
+    def __init__(self, engine: Engine, entry: CatalogEntry, text: str, uncompiled: Engine) -> None:
+        """`uncompiled` is `engine` itself, or the same model on its own code."""
         self.engine, self.entry, self.info = engine, entry, engine.info
-        runner = getattr(getattr(engine, "scheduler", None), "runner", None)
+        runner = getattr(getattr(uncompiled, "scheduler", None), "runner", None)
         # Foreign code is called directly: the engine feeds it one sequence at a time, which would hide some faults.
         self.foreign: ForeignModel | None = getattr(runner, "model", None)
         text = text[:_MOST_CHARACTERS]
@@ -33,7 +34,7 @@ class Subject:
         return self.foreign.forward([ids])[0] if self.foreign else self.engine.logits(ids)
 
     def gap(self, first: np.ndarray, second: np.ndarray) -> float:
-        return logit_gap(first, second, self.info.precision)
+        return logit_gap(first, second, (self.foreign or self.info).precision)
 
     def _knows(self, character: str) -> bool:
         try:

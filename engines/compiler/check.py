@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -9,12 +10,13 @@ import torch
 from engines.backends.eager.runner import TorchRunner
 from engines.compiler.ir import Node
 from engines.compiler.network import CompiledNetwork
+from engines.compiler.recording.sites import as_refusal
 from engines.compiler.recording.snapshot import Snapshot
 from engines.compiler.refusal import Mismatch
 from engines.compiler.subject import Subject
 from engines.runner import MAX_ROWS, Runner, Segment
 
-SHORT_LENGTHS = 1, 2, 7, 37
+_SHORT_LENGTHS = 1, 2, 7, 37
 _ROWS = 32  # compared at the end of each text
 _WORK, _LONGEST = 6e10, 2048  # weights times tokens, and tokens: the long text takes a few seconds
 _PAST_WINDOW, _FOR_A_WINDOW = 16, 4  # tokens; and how many times longer the text may be to get that far
@@ -24,32 +26,53 @@ _OF_SPREAD, _OF_SPREAD_IN_16_BITS, _OF_SIZE = 3e-4, 0.04, 3e-5
 _SINGLE = 10  # times that, for any one logit
 
 
-def long_length(subject: Subject, nodes: Sequence[Node], context_length: int) -> int:
-    """As long a text as is affordable, and past each window that is within reach."""
-    weights = sum(weight.numel() for weight in subject.module.parameters())
-    affordable = min(int(_WORK / max(weights, 1)), _LONGEST, max(weights // 4, 1 << 24) // subject.token_count)
-    windows = [node.detail.window + _PAST_WINDOW for node in nodes if node.kind == "attend"]
-    return min(context_length, max([64, affordable, *(n for n in windows if n <= _FOR_A_WINDOW * affordable)]))
+class Checker:
+    def __init__(self, subject: Subject, network: CompiledNetwork, nodes: Sequence[Node], rounds: bool) -> None:
+        """`rounds`: the model itself rounds activations to 16 bits, which the program does not."""
+        self._subject, self._nodes, self._share = subject, nodes, _OF_SPREAD_IN_16_BITS if rounds else _OF_SPREAD
+        self._runner, self._chance = TorchRunner(network, "float32", subject.device, borrow=True), random.Random(0)
 
+    def briefly(self, recorded_length: int) -> None:
+        self._compare(min(_SHORT_LENGTHS[-1], recorded_length))
 
-def check(subject: Subject, network: CompiledNetwork, lengths: Sequence[int], *, rounds: bool, chooses: bool) -> None:
-    """`rounds`: the model itself rounds to 16 bits. `chooses`: it ranks, so a near tie can spoil one text."""
-    runner, chance = TorchRunner(network, "float32", subject.device, borrow=True), random.Random(0)
-    for length in lengths:
-        for tries_left in reversed(range(3 if chooses else 1)):
-            ids = chance.choices(range(subject.token_count), k=length)
+    def thoroughly(self, recorded_length: int) -> int:
+        """Returns the longest text that the program is good for."""
+        for length in sorted({min(length, recorded_length) for length in (*_SHORT_LENGTHS, self._long_length())}):
+            self._compare(length)
+        # A loop over time takes too long to record in full, but running it is quick.
+        longest = min(self._subject.context_length, _LONGEST)
+        if recorded_length < longest and not any(self._knows_position(node, recorded_length) for node in self._nodes):
+            with suppress(Mismatch):
+                self._compare(longest)
+                return longest
+        return recorded_length
+
+    @staticmethod
+    def _knows_position(node: Node, length: int) -> bool:
+        return node.kind == "attend" or (node.kind == "table" and not node.inputs and len(node.detail) >= length)
+
+    def _long_length(self) -> int:
+        """As long a text as is affordable, and past each window that is within reach."""
+        weights = max(1, sum(weight.numel() for weight in self._subject.module.parameters()))
+        affordable = min(int(_WORK / weights), _LONGEST, max(weights // 4, 1 << 24) // self._subject.token_count)
+        windows = [node.detail.window + _PAST_WINDOW for node in self._nodes if node.kind == "attend"]
+        return max([64, affordable, *(length for length in windows if length <= _FOR_A_WINDOW * affordable)])
+
+    def _compare(self, length: int) -> None:
+        # In a model that ranks, a near tie can spoil one text.
+        for _ in range(3 if any(node.kind == "top" for node in self._nodes) else 1):
+            ids = self._chance.choices(range(self._subject.token_count), k=length)
             try:
-                wanted = own_logits(subject, ids, _ROWS)
-            except Exception:
-                if length > 2:
-                    raise
-                break  # some models refuse so short a text; the program need not
-            got = np.concatenate(list(logits_of(runner, ids, len(wanted))))
-            if not (gap := _gap(wanted, got, _OF_SPREAD_IN_16_BITS if rounds else _OF_SPREAD)):
-                break
-            if not tries_left:
-                fault = "are not numbers" if np.isnan(gap) else f"are off by {gap:.2g}"
-                raise Mismatch(f"the compiled program failed its check: its logits {fault} on {length:,} tokens")
+                wanted = own_logits(self._subject, ids, _ROWS)
+            except Exception as error:
+                if length <= 2:  # some models refuse so short a text; the program need not
+                    return
+                raise as_refusal(error, f"running it on {length:,} tokens") from None
+            got = np.concatenate(list(logits_of(self._runner, ids, len(wanted), _ROWS)))
+            if not (gap := _gap(wanted, got, self._share)):
+                return
+        fault = "are not numbers" if np.isnan(gap) else f"are off by {gap:.2g}"
+        raise Mismatch(f"the compiled program failed its check: its logits {fault} on {length:,} tokens")
 
 
 def own_logits(subject: Subject, ids: Sequence[int], rows: int) -> np.ndarray:
@@ -64,16 +87,15 @@ def own_logits(subject: Subject, ids: Sequence[int], rows: int) -> np.ndarray:
     return logits[: len(ids)][-rows:].to("cpu", torch.float32, copy=True).numpy()
 
 
-def logits_of(runner: Runner, ids: Sequence[int], rows: int) -> Iterator[np.ndarray]:
-    """For the last `rows` positions, a few at a time, and the very last through the cache alone."""
+def logits_of(runner: Runner, ids: Sequence[int], rows: int, at_a_time: int = 16) -> Iterator[np.ndarray]:
+    """For the last `rows` positions. A runner keeps the memory that its largest step took, so they come in chunks."""
     state, first = runner.new_state(), len(ids) - rows
     state.reserve(len(ids))
     for start in range(0, first, MAX_ROWS):
         runner.step([Segment(state, ids[start : min(start + MAX_ROWS, first)], 0)])
-    for start in range(first, len(ids) - 1, 16):
-        chunk = ids[start : min(start + 16, len(ids) - 1)]
+    for start in range(first, len(ids), at_a_time):
+        chunk = ids[start : start + at_a_time]
         yield runner.step([Segment(state, chunk, len(chunk))]).copy()
-    yield runner.step([Segment(state, ids[-1:], 1)]).copy()
 
 
 def _gap(wanted: np.ndarray, got: np.ndarray, share: float) -> float:
@@ -81,7 +103,10 @@ def _gap(wanted: np.ndarray, got: np.ndarray, share: float) -> float:
     if wanted.shape != got.shape:
         return np.inf
     floor = wanted.max(axis=1, keepdims=True) - _DRAWABLE
-    errors, seen = np.abs(np.maximum(wanted, floor) - np.maximum(got, floor)), np.ma.masked_where(wanted <= floor, wanted)
+    errors, seen = (
+        np.abs(np.maximum(wanted, floor) - np.maximum(got, floor)),
+        np.ma.masked_where(wanted <= floor, wanted),
+    )
     allowed = share * seen.std(axis=1).max() + _OF_SIZE * abs(seen).max()
     is_small = errors.max() <= _SINGLE * allowed and ((errors**2).sum(axis=1) <= allowed**2 * seen.count(axis=1)).all()
     return 0.0 if is_small else float(errors.max())

@@ -128,7 +128,11 @@ class _Builder:
 
     def _operand(self, read: Read) -> Operand:
         if read.node.kind != "constant":
-            return (self.rows(read), None) if read.is_run else (self.registers[read.node], self._parts.columns(read.columns))
+            return (
+                (self.rows(read), None)
+                if read.is_run
+                else (self.registers[read.node], self._parts.columns(read.columns))
+            )
         if read.number is None:
             return Constant(read.node.detail[read.columns][None]), None
         return self._parts.constant(read.node.detail[None]), self._parts.columns(read.columns)

@@ -24,4 +24,6 @@ def stages(output: Read) -> list[list[Node]]:
         networkx.add_cycle(graph, siblings)
     places, condensed = {node: place for place, node in enumerate(nodes)}, networkx.condensation(graph)
     groups = {name: sorted(members, key=places.__getitem__) for name, members in condensed.nodes(data="members")}
-    return [groups[name] for name in networkx.lexicographical_topological_sort(condensed, lambda at: places[groups[at][0]])]
+    return [
+        groups[name] for name in networkx.lexicographical_topological_sort(condensed, lambda at: places[groups[at][0]])
+    ]

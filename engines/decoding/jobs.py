@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -64,6 +64,13 @@ class Request:
     guard: SchemaGuard | None = None
 
 
+class Slide(NamedTuple):
+    """Past `window` tokens, each new one takes a fresh pass over the last window, as in a training script's sampler."""
+
+    window: int
+    new_state: Callable[[], State]
+
+
 class Generation(Job):
     """Delivers a delta for each token, and then None."""
 
@@ -75,6 +82,7 @@ class Generation(Job):
         context_length: int,
         rank: Rank,
         deliver: Callable[[Delta | EngineError | None], None],
+        slide: Slide | None = None,
     ) -> None:
         prompt, settings = request.prompt, request.settings
         super().__init__(prompt.ids, len(prompt.ids) - 1 if settings.prompt_logprobs is None else 0)
@@ -82,7 +90,8 @@ class Generation(Job):
         self._sampler = Sampler(settings, prompt.ids, tokenizer.size, rank)
         stop = (*(settings.stop or ()), *prompt.stop)
         self._text = TextStream(tokenizer, stop, after=prompt.ids if prompt.continues else ())
-        self._longest = min(context_length, len(prompt.ids) + (settings.max_tokens or context_length))
+        self._most = min(context_length - len(prompt.ids), settings.max_tokens or context_length)
+        self._written, self._slide = 0, slide
         self._stop_ids, self._deliver = stop_ids, deliver
         self._describe = partial(describe_tokens, vocab_size=tokenizer.size, rank=rank)
         self._prompt_logprobs: list[TokenLogprob] = []
@@ -90,7 +99,7 @@ class Generation(Job):
         self._first_token_at = 0.0
 
     def restart(self) -> None:
-        if len(self.ids) > self.prompt_length:
+        if self._written:
             self.logits_from = len(self.ids) - 1
         elif self._settings.prompt_logprobs is not None:
             self.logits_from = len(self._prompt_logprobs)
@@ -117,19 +126,26 @@ class Generation(Job):
             ended = self._text.stopped or (guard is not None and guard.advance(token))
         reason: FinishReason | None = None
         usage = timings = None
-        if ended or len(self.ids) + 1 >= self._longest:
+        self._written += 1
+        if ended or self._written >= self._most:
             text += self._text.flush()
             reason = "stop" if ended or self._text.stopped else "length"
             usage, timings = self._totals()
         else:
-            self.ids.append(token)
+            self._append(token)
         self._deliver(Delta(text, (token,), reason, usage, timings, logprobs, tuple(self._prompt_logprobs)))
         self._prompt_logprobs.clear()
         if reason:
             self._deliver(None)
 
+    def _append(self, token: int) -> None:
+        self.ids.append(token)
+        if self._slide and len(self.ids) > self._slide.window:
+            del self.ids[0]
+            self.state, self.logits_from, self.uses_prefixes = self._slide.new_state(), len(self.ids) - 1, False
+
     def _totals(self) -> tuple[Usage, Timings]:
-        now, after_first = time.perf_counter(), len(self.ids) - self.prompt_length
+        now, after_first = time.perf_counter(), self._written - 1
         rate = after_first / (now - self._first_token_at) if after_first else 0.0
         usage = Usage(self.prompt_length, after_first + 1, self.cached_tokens)
         return usage, Timings(self._first_token_at - self._arrived, now - self._arrived, rate)

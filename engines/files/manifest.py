@@ -13,7 +13,7 @@ from engines.settings import Sampling
 
 NAME = "terrarium.toml"
 FORMAT_VERSION = 1
-_KEYS = ("version", "checkpoint", "tokenizer", "context_length", "template", "stop_tokens", "sampling")
+_KEYS = ("version", "checkpoint", "tokenizer", "context_length", "template", "stop_tokens", "compile", "sampling")
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Manifest:
     template: str | None = None  # Jinja source
     stop_tokens: tuple[str | int, ...] = ()
     sampling: Sampling = field(default_factory=Sampling)
+    compile: bool = True
 
 
 def read_manifest(source: Source) -> Manifest:
@@ -64,6 +65,7 @@ def read_manifest(source: Source) -> Manifest:
         template=template,
         stop_tokens=tuple(stops),
         sampling=sampling,
+        compile=config.flag("compile", True),
     )
 
 

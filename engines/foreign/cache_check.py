@@ -19,7 +19,8 @@ def logit_gap(first: np.ndarray, second: np.ndarray, precision: str) -> float:
     # Measured from each row's best, down to where a token cannot be drawn, so that masked logits do not count.
     best = first.max(axis=-1, keepdims=True)
     gap = float(np.abs(np.maximum(first - best, -30) - np.maximum(second - best, -30)).max())
-    rounding = max(0.5, float(np.abs(best).max()) / 32) if precision == "bfloat16" else 5e-3
+    size = float(np.abs(best).max())  # Pythia's logits lie near 1,000, where float32 alone moves some by 0.1
+    rounding = max(0.5, size / 32) if precision == "bfloat16" else max(5e-3, size * 3e-4)
     return 0.0 if gap <= rounding else gap
 
 

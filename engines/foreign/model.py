@@ -35,6 +35,9 @@ class ForeignModel:
     last_only: bool = False  # it returns logits for the last position alone
     gives_probabilities: bool = False
     cache_fault: str | None = None  # why `step` is not used
+    module: torch.nn.Module | None = None  # with `on_tensors`, which is `call` on a tensor, for the compiler
+    on_tensors: Callable[[torch.Tensor], Any] | None = None
+    refusal: str = ""  # why it was not compiled
     _turn: threading.Lock = field(default_factory=threading.Lock)
 
     def inspect(self) -> None:
@@ -83,6 +86,13 @@ class ForeignModel:
 
 
 def _logits_in(output: Any, positions: slice = slice(None)) -> np.ndarray:
+    output = logits_tensor(output)
+    if len(output.shape) == 3:
+        output = output[:, positions]
+    return np.array(output.float().cpu().numpy() if isinstance(output, torch.Tensor) else output, np.float32)
+
+
+def logits_tensor(output: Any) -> Any:
     """From a tensor, the first of a tuple, or under `logits`."""
     if isinstance(output, Mapping) and "logits" in output:
         output = output["logits"]
@@ -94,8 +104,4 @@ def _logits_in(output: Any, positions: slice = slice(None)) -> np.ndarray:
             f"The model returned {type(output).__name__}. It should return logits: as a tensor, as the first of a "
             "tuple, or under `logits`."
         )
-    if len(output.shape) == 2:
-        output = output[:, None]
-    if len(output.shape) == 3:
-        output = output[:, positions]
-    return np.array(output.float().cpu().numpy() if isinstance(output, torch.Tensor) else output, np.float32)
+    return output[:, None] if len(output.shape) == 2 else output

@@ -29,7 +29,7 @@ class ForeignState:
 
 
 class ForeignRunner:
-    """Without a sound cache, and past the window, each token takes a fresh pass over the last window of ids."""
+    """Without a sound cache, each token takes a fresh pass over all the ids."""
 
     rewinds = True
     rank = staticmethod(rank)
@@ -53,8 +53,8 @@ class ForeignRunner:
     def _logits(self, state: ForeignState, outputs: int) -> np.ndarray:
         model = self.model
         was_checked = state.cached in (0, state.length - 1)  # a whole prompt, or one more token
-        if model.step and not model.cache_fault and outputs == 1 and was_checked and state.length <= model.window:
+        if model.step and not model.cache_fault and outputs == 1 and was_checked:
             logits, state.cache = model.advance(state.ids[state.cached :], state.cache)
             state.cached = state.length
             return logits[None]
-        return model.forward([state.ids[-model.window :]], outputs)[0]
+        return model.forward([state.ids], outputs)[0]

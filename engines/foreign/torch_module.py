@@ -54,6 +54,8 @@ def adapt(
     return ForeignModel(
         call=on_tensors(call),
         step=step and on_tensors(step),
+        module=module,
+        on_tensors=call,
         folder=folder,
         window=window,
         framework="torch",

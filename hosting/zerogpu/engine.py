@@ -46,8 +46,8 @@ class GpuEngine:
     def __init__(
         self, cpu: Engine, entry: CatalogEntry, options: LoadOptions, send: Callable[[Call], Generator[Any, None, None]]
     ) -> None:
-        # Foreign code keeps its precision. For the rest, every card of ZeroGPU has bfloat16.
-        chosen = options.precision != "auto" or "sliding_window" in cpu.info.capabilities
+        # Foreign code that is not compiled keeps its precision. For the rest, every card of ZeroGPU has bfloat16.
+        chosen = options.precision != "auto" or ("sliding_window" in cpu.info.capabilities and not cpu.info.compiled)
         precision = cpu.info.precision if chosen else "bfloat16"
         self._cpu, self._entry, self._options, self._send = cpu, entry, replace(options, precision=precision), send
         self.info = replace(

@@ -127,7 +127,9 @@ class _Binder:
         if len(parts) == 1 and len(parts[0]) >= width:
             return parts[0]
         places = np.zeros(width or operand.width, np.int32)
-        places[np.concatenate([piece.targets for piece in (*operand.readings, *operand.constants)])] = range(operand.width)
+        places[np.concatenate([piece.targets for piece in (*operand.readings, *operand.constants)])] = range(
+            operand.width
+        )
         return join(parts)[places]
 
     def _reading(self, reading: Reading) -> Read:

@@ -139,7 +139,9 @@ class _Evaluation:
         self._expect(all(term[0] == "dot" for term in factors))
         dots, kept = [(term[1], factor) for term, factor in factors.items()], by_distance[:window].clone()
         weight_seen = self._level(weight, hidden)
-        return Softmax(dots, cap, window * (window < len(by_distance)), kept if kept.any() else None, weight_seen, gates)
+        return Softmax(
+            dots, cap, window * (window < len(by_distance)), kept if kept.any() else None, weight_seen, gates
+        )
 
     def _level(self, factor: Tensor, hidden: Tensor) -> float:
         seen = factor.expand(hidden.shape)[~hidden] if factor.numel() > 1 else factor

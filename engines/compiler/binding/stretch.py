@@ -50,7 +50,9 @@ class Stretch:
         """
         where = self.short.steps[entries.slot.step].where
         pairs = entries.columns.astype(np.int64) << 32 | entries.earlier_columns
-        pairs, inverse = (pairs, np.arange(len(pairs))) if (np.diff(pairs) > 0).all() else np.unique(pairs, True, True)[::2]
+        pairs, inverse = (
+            (pairs, np.arange(len(pairs))) if (np.diff(pairs) > 0).all() else np.unique(pairs, True, True)[::2]
+        )
         columns, earlier, value = pairs >> 32, pairs & 0xFFFF_FFFF, self.given(entries.slot)
         last = _entries(value, columns)
         if not lasts and span == 1:
@@ -66,12 +68,19 @@ class Stretch:
         if any(end.min() < 0 or end.max() >= size for end, size in zip(ends, long_shape or (1,), strict=True)):
             raise TooShort("it reaches further back than the compiler can follow", where)
         if len(distinct := dict.fromkeys(givens)) == 1:
-            rows = _rows(givens[0].value, starts, changes, offsets[: len(offsets) if len(steps) > 1 or entries.slot == entries.earlier_slot else 1])
+            rows = _rows(
+                givens[0].value,
+                starts,
+                changes,
+                offsets[: len(offsets) if len(steps) > 1 or entries.slot == entries.earlier_slot else 1],
+            )
         elif not any(change.any() for change in changes):
             own = {given: _rows(given.value, starts, changes, offsets) for given in distinct}
             rows = torch.cat([own[given] for given in givens])
         else:
-            rows = torch.cat([_rows(given.value, starts, changes, offsets[at : at + 1]) for at, given in enumerate(givens)])
+            rows = torch.cat(
+                [_rows(given.value, starts, changes, offsets[at : at + 1]) for at, given in enumerate(givens)]
+            )
         rows = rows[:1] if bool((rows == rows[0]).all()) else rows
         if not torch.allclose(rows[min(span, len(rows)) - 1], last, rtol=1e-4, atol=1e-6):
             raise Refusal(DEPENDS_ON_LENGTH, where)

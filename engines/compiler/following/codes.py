@@ -10,7 +10,7 @@ import numpy as np
 
 MAP = 1 << 62
 TICK = 1 << 32  # one position later
-NO_TIME = -1
+NO_TIME, LATEST_TIME = -1, 0xFFE
 WHOLE_ROW = TICK - 1  # the column of a sum or maximum over a row of scores
 MOST_SOURCES = 1 << 18
 

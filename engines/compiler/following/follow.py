@@ -33,7 +33,9 @@ class _Follower:
 
     def run(self) -> Sketch:
         steps, values = self._tape.steps, self._values
-        last_use = {x.storage: at for at, step in enumerate(steps) for x in (*step.operands, step.out) if isinstance(x, View)}
+        last_use = {
+            x.storage: at for at, step in enumerate(steps) for x in (*step.operands, step.out) if isinstance(x, View)
+        }
         for values.index, values.step in enumerate(steps[:-1]):
             if math.prod(values.step.out.shape):
                 self._follow(values.step)

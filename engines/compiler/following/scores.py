@@ -113,7 +113,9 @@ class Scores:
         """For each head, an operand [heads, queries, keys] that depends on the ids."""
         values = self._values
         if has_scores(codes):
-            _expect(codes.min() >= MAP and _is_level(source_of(codes), (1, 2)) and (time_of(codes) == time_of(lead)).all())
+            _expect(
+                codes.min() >= MAP and _is_level(source_of(codes), (1, 2)) and (time_of(codes) == time_of(lead)).all()
+            )
             _expect(((column_of(codes) == column_of(lead)) | (column_of(codes) == WHOLE_ROW)).all())
             return [values.sources[source] for source in source_of(codes[:, 0, 0])]
         if not _is_level(codes, 2) or (time_of(codes) > time_of(lead)).any():

@@ -54,7 +54,9 @@ class Values:
             rows = [x[items].reshape(count, -1) for x in flat]
             width = rows[0].size // flat[0].shape[1] // count * outputs
             number = self._value(kind, detail, width, first, rows)
-            result[items] = code(number, np.arange(first, first + count)[:, None], np.arange(width)).reshape(-1, outputs)
+            result[items] = code(number, np.arange(first, first + count)[:, None], np.arange(width)).reshape(
+                -1, outputs
+            )
         return result.reshape(*shape, outputs)
 
     def evened(self, times: np.ndarray) -> np.ndarray:

@@ -6,7 +6,6 @@ spelled. The rest goes to the tape.
 
 import math
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -20,7 +19,7 @@ from torch.utils._pytree import tree_map_only
 
 from engines.compiler.recording import stand_ins
 from engines.compiler.recording.constants import Constants
-from engines.compiler.recording.sites import describe
+from engines.compiler.recording.sites import as_refusal
 from engines.compiler.recording.snapshot import Snapshot
 from engines.compiler.recording.spellings import SPELLINGS
 from engines.compiler.recording.tape import Tape, Top
@@ -37,11 +36,15 @@ _ALIASES = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 _FROM_SHAPE = {"zeros", "ones", "full", "empty", "new_zeros", "new_ones", "new_full", "new_empty"}
 _LIKE = {"zeros_like", "ones_like", "full_like", "empty_like"}
 _LARGEST_CONSTANT = 1 << 26
-_MOST_STEPS = 40_000
+MOST_STEPS = 40_000
 
 
 class TooLarge(Refusal):
     """The pass would take too much memory or time at this length."""
+
+
+class TooManySteps(TooLarge):
+    """Mostly from a Python loop over time."""
 
 
 class _Unknown(Refusal):
@@ -64,23 +67,12 @@ def record(subject: Subject, length: int, forcing: Forcing, short: Tape | None =
                 raise Refusal("its logits are computed outside torch's operations, or do not depend on the ids")
             writer.copy(logits)
         except Exception as error:
-            raise writer.first_refusal or _as_refusal(error, length) from None
+            raise writer.first_refusal or as_refusal(error, f"recording it on {length:,} tokens") from None
         finally:
             snapshot.restore()
     if writer.first_refusal:  # the model's code caught it
         raise writer.first_refusal
     return writer.tape
-
-
-def _as_refusal(error: Exception, length: int) -> Refusal:
-    if isinstance(error, Refusal):
-        return error
-    places = [describe(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    refusal = Refusal(
-        f"recording it on {length:,} tokens raised {type(error).__name__}", next(filter(None, reversed(places)), "")
-    )
-    refusal.add_note("".join(traceback.format_exception(error)))
-    return refusal
 
 
 class _Dispatch(TorchDispatchMode):
@@ -149,8 +141,8 @@ class _Recorder(Writer):
         storages = [storage for storage in map(self.storage, tensors) if storage]
         self._depth += 1
         try:
-            if len(self.tape.steps) > _MOST_STEPS:
-                raise TooLarge(f"it takes more than {_MOST_STEPS:,} operations")
+            if len(self.tape.steps) > MOST_STEPS:
+                raise TooManySteps(f"it takes more than {MOST_STEPS:,} operations")
             if not storages or name in _FROM_SHAPE or name in _LIKE:
                 return self._compute(func, name, args, kwargs)
             if self._depth == 1 and all(storage.tops for storage in storages):

@@ -1,6 +1,8 @@
 """Where in the model's code an operation comes from."""
 
+import os
 import sys
+import traceback
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -8,7 +10,9 @@ from types import CodeType, FrameType
 
 import torch
 
-_LIBRARIES = str(Path(torch.__file__).parent), str(Path(__file__).parents[2])
+from engines.compiler.refusal import Refusal
+
+_LIBRARIES = f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parents[2]}{os.sep}"
 
 
 def locate(outermost: FrameType, *, own_frames_only: bool) -> tuple[int, str]:
@@ -25,7 +29,17 @@ def locate(outermost: FrameType, *, own_frames_only: bool) -> tuple[int, str]:
     return hash(tuple(chain)), where
 
 
-def describe(file: str, line: int | None) -> str:
+def as_refusal(error: Exception, doing: str) -> Refusal:
+    """The exception's own words are a note, for the host's log alone."""
+    if isinstance(error, Refusal):
+        return error
+    places = [_describe(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    refusal = Refusal(f"{doing} raised {type(error).__name__}", next(filter(None, reversed(places)), ""))
+    refusal.add_note("".join(traceback.format_exception(error)))
+    return refusal
+
+
+def _describe(file: str, line: int | None) -> str:
     """Nothing for a line of torch's or of Terrarium's, which the user did not write."""
     return "" if file.startswith(_LIBRARIES) else f"{Path(file).name}, line {line}"
 
@@ -34,4 +48,4 @@ def describe(file: str, line: int | None) -> str:
 def _instruction(code: CodeType, offset: int, file: str) -> tuple[int, str]:
     # Not the offset itself, which moves when Python specialises a call that has run often.
     span = next(islice(code.co_positions(), offset // 2, None))
-    return hash((file, span)), describe(file, span[0])
+    return hash((file, span)), _describe(file, span[0])

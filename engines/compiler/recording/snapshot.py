@@ -15,7 +15,9 @@ class Snapshot:
         for module in model.modules():
             containers += [vars(module), *(x for x in vars(module).values() if isinstance(x, dict | list))]
         self._containers = [(container, copy.copy(container) if container else ()) for container in containers]
-        held = (x for container in containers for x in (container.values() if isinstance(container, dict) else container))
+        held = (
+            x for container in containers for x in (container.values() if isinstance(container, dict) else container)
+        )
         self.storages = {storage_of(x) for x in held if isinstance(x, Tensor) and not x.is_sparse}
         self._overwritten: list[tuple[Tensor, Tensor]] = []
 

@@ -26,7 +26,9 @@ def stack_products(output: Read) -> Read:
     replacements: dict[Node, Read] = {}
     for group in groups.values():
         details = [node.detail for node in group]
-        weights = sum(details, ()) if group[0].kind == "linear" else [sum(own, ()) for own in zip(*details, strict=True)]
+        weights = (
+            sum(details, ()) if group[0].kind == "linear" else [sum(own, ()) for own in zip(*details, strict=True)]
+        )
         replacements |= _merged(group, list(group[0].inputs), weights)
     return rewrite(output, replacements.get)
 

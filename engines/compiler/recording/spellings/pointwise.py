@@ -31,7 +31,9 @@ def _logaddexp(x: Tensor, y: Tensor) -> Tensor:
     return torch.maximum(x, y) + torch.where(x == y, 0.0, x - y).abs().neg().exp().log1p()  # both may be infinite
 
 
-def _nan_to_num(x: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+def _nan_to_num(
+    x: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
     limit = torch.finfo(x.dtype).max
     x = torch.where(x == math.inf, limit if posinf is None else posinf, x)
     x = torch.where(x == -math.inf, -limit if neginf is None else neginf, x)
@@ -86,7 +88,9 @@ SPELLINGS |= {name: _direct(name) for name in (*UNARY, *COMPARISONS, "pow", "max
 SPELLINGS |= {name: _formula(formula) for name, formula in _FORMULAS.items()}
 SPELLINGS["gt"] = lambda writer, x, y: writer.map("lt", y, x)
 SPELLINGS["ge"] = lambda writer, x, y: writer.map("le", y, x)
-SPELLINGS["gelu"] = lambda writer, x, approximate="none": writer.map("gelu" if approximate == "none" else "gelu_tanh", x)
+SPELLINGS["gelu"] = lambda writer, x, approximate="none": writer.map(
+    "gelu" if approximate == "none" else "gelu_tanh", x
+)
 
 
 @spells("add")

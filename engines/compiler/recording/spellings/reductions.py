@@ -67,7 +67,9 @@ def _min(writer: Writer, x: Tensor, other: Tensor | int | None = None, keepdim: 
 
 
 @spells("var")
-def _variance(writer: Writer, x: Tensor, axes: Any = None, unbiased: bool = True, keepdim: bool = False, **named: Any) -> Tensor:
+def _variance(
+    writer: Writer, x: Tensor, axes: Any = None, unbiased: bool = True, keepdim: bool = False, **named: Any
+) -> Tensor:
     axes, unbiased = (None, axes) if isinstance(axes, bool) else (axes, unbiased)
     correction = unbiased if named.get("correction") is None else named["correction"]
     return (x - x.mean(axes, True)).square().sum(axes, keepdim) / (_count(x, axes) - correction)
@@ -100,7 +102,13 @@ def _rms_norm(writer: Writer, x: Tensor, shape: Sequence[int], weight: Any = Non
 
 @spells("layer_norm")
 def _layer_norm(
-    writer: Writer, x: Tensor, shape: Sequence[int], weight: Any = None, bias: Any = None, epsilon: float = 1e-5, *_: Any
+    writer: Writer,
+    x: Tensor,
+    shape: Sequence[int],
+    weight: Any = None,
+    bias: Any = None,
+    epsilon: float = 1e-5,
+    *_: Any,
 ) -> Tensor:
     x = _rms_norm(writer, x - x.mean(list(range(-len(shape), 0)), True), shape, weight, epsilon)
     return x if bias is None else x + bias
