@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,6 +161,15 @@ class Transformers:
         for _ in range(workload.steps):
             output = self._model(output.logits.argmax(-1), cache=output.cache)
         return workload.streams * workload.steps / (time.perf_counter() - prefilled)
+
+    def generate_rate(self, workload: Workload) -> float:
+        """Through `generate`, greedy, from its first token on."""
+        arrivals: list[float] = []
+        clock = SimpleNamespace(put=lambda _: arrivals.append(time.perf_counter()), end=lambda: None)
+        ids, count = self._tensor(_prompts(workload)), workload.steps + 1
+        options = {"min_new_tokens": count, "max_new_tokens": count, "pad_token_id": 0}
+        self._model.generate(ids, attention_mask=ids > 0, streamer=clock, **options)
+        return workload.steps / (arrivals[-1] - arrivals[-count])
 
 
 @cache

@@ -17,18 +17,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="such as WikiText-2's wiki.test.raw")
     parser.add_argument("--model", default="smollm2-135m")
+    parser.add_argument("--trust-code", action="store_true", help="let the model's own code run")
     parser.add_argument("--tokens", type=int, default=4096, help="how many, from the start of the text")
     parser.add_argument("--window", type=int, default=512, help="tokens read as one sequence")
     parser.add_argument("--llama-cpp", action="store_true", help="also measure llama.cpp's Q8_0")
     options = parser.parse_args()
 
-    exact = load(options.model, precision="float32")
+    exact = load(options.model, precision="float32", trust_code=options.trust_code)
     ids = exact.encode(read_text(options.text)[: 20 * options.tokens])[: options.tokens]
     if len(ids) < options.tokens:
         raise SystemExit(f"{options.text} has only {len(ids)} tokens.")
-    rivals: dict[str, Callable[[list[int]], np.ndarray]] = {
-        precision: load(options.model, precision=precision).logits for precision in ("int8", "bfloat16")
-    }
+    rivals: dict[str, Callable[[list[int]], np.ndarray]] = {}
+    for precision in ("auto", "int8", "bfloat16"):
+        engine = load(options.model, precision=precision, trust_code=options.trust_code)
+        rivals[f"auto, which is {engine.info.precision}" if precision == "auto" else precision] = engine.logits
     with tempfile.TemporaryDirectory() as folder:
         if options.llama_cpp:
             from bench.contenders import LlamaCpp, quiet_llama_cpp

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
@@ -10,7 +11,7 @@ from bench.contenders import Workload
 _contender: Any = None
 
 
-def _start(kind: type, *arguments: Any) -> None:
+def _start(kind: Callable[..., Any], *arguments: Any) -> None:
     global _contender
     _contender = kind(*arguments)
 
@@ -24,7 +25,7 @@ def new_process() -> ProcessPoolExecutor:
 
 
 class Isolated:
-    def __init__(self, kind: type, *arguments: Any) -> None:
+    def __init__(self, kind: Callable[..., Any], *arguments: Any) -> None:
         self._process = new_process()
         self._process.submit(_start, kind, *arguments).result()
         self.call("rate", Workload(1, 16, 4))

@@ -8,6 +8,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from tqdm import tqdm
+
 from cli.evaluating import open_input
 from cli.options import Option, one_of, read_options, switch
 from cli.server_options import NO_COMPILE, load_options
@@ -43,7 +45,9 @@ def main(arguments: Sequence[str]) -> int:
             text = next(read_pieces(file, name), " ")
 
     findings = []
-    for finding in check_entry(entry, options, text):
+    line = tqdm(leave=False, disable=None, bar_format="{desc}")
+    for finding in check_entry(entry, options, text, lambda now: line.set_description_str(f"{now.stage} {now.detail}")):
+        line.close()
         findings.append(finding)
         if not given.get("json"):
             print(_paragraph(finding), flush=True)

@@ -97,7 +97,8 @@ async def _show_progress(evaluation: Evaluation[Run]) -> None:
         async with aclosing(evaluation.follow(PROGRESS_SECONDS)) as moments:
             async for _ in moments:
                 if run := evaluation.current:
-                    label = run.entry.id if run.state == "running" else f"{run.entry.id} ({run.loading.stage})"
+                    doing = f"{run.loading.stage} {run.loading.detail}".strip()
+                    label = run.entry.id if run.state == "running" else f"{run.entry.id} ({doing})"
                     if label != shown:
                         bar.reset()
                     bar.n, shown = run.share_done, label

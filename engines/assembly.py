@@ -63,7 +63,7 @@ def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> Local
             entry, family, blueprint, starter.network(network, blueprint.context_length, parameters, placement)
         )
     del files
-    if compiles and network.module:
+    if compiles and network.module is not None:
         try:
             return _engine(
                 entry, family, blueprint, starter.compiled(network, subject_of(network, blueprint.tokenizer))
@@ -104,7 +104,8 @@ def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: Run
     markers = entry.reasoning_markers or blueprint.reasoning_markers
     tokenizer.show(markers or ())
     stop_ids = [token for token in blueprint.stop_ids if token is not None and 0 <= token < tokenizer.size]
-    sliding = ("sliding_window",) if running.window else ()
+    details = dict(running.details)
+    details["capabilities"] += ("sliding_window",) if running.window else ()
     info = ModelInfo(
         id=entry.id,
         family=family,
@@ -119,7 +120,7 @@ def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: Run
         start_token_id=blueprint.start_id,
         end_token_id=next(iter(stop_ids), None),
         chat_template=blueprint.template.source if blueprint.template else None,
-        **running.details | {"capabilities": (*running.details["capabilities"], *sliding)},
+        **details,
     )
     width = blueprint.network.vocab_size
     prompter = Prompter(

@@ -1,22 +1,27 @@
 """Answers "is my model bad, or my inference code?". Importing this does not import torch."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 
 from engines.catalog import CatalogEntry
 from engines.checkup.findings import Finding, Status
 from engines.errors import EngineError
 from engines.loading import LoadOptions, load_entry
-from engines.protocol import Engine
+from engines.protocol import Engine, Progress
 from engines.text import SAMPLE
 
 __all__ = ["Finding", "Status", "check_engine", "check_entry"]
 
 
-def check_entry(entry: CatalogEntry, options: LoadOptions, text: str | None = None) -> Generator[Finding, None, None]:
+def check_entry(
+    entry: CatalogEntry,
+    options: LoadOptions,
+    text: str | None = None,
+    report: Callable[[Progress], None] = lambda progress: None,
+) -> Generator[Finding, None, None]:
     """Load a model and check it. A model that does not load is one failed finding."""
     try:
-        engine = load_entry(entry, options, lambda progress: None, lambda size: None)
+        engine = load_entry(entry, options, report, lambda size: None)
     except EngineError as error:
         yield Finding("load", "Loading", "fail", "The model does not load, so nothing else was checked.", str(error))
         return

@@ -101,7 +101,7 @@ def compiled(subject: Subject) -> Verdict:
         advice = "It runs on its own code, which is slower. docs/compiler.md says what to do about each reason."
         return Verdict("warn", f"The model was not compiled: {model.refusal}.", advice)
     if not subject.info.compiled:
-        why = "Compiling is turned off" if model.module else "Only torch models are compiled"
+        why = "Only torch models are compiled" if model.module is None else "Compiling is turned off"
         return Verdict("skip", f"{why}, so the model runs on its own code.")
     logits, precision = subject.engine.logits(subject.ids), subject.info.precision
     drift = float(divergence(subject.logits, logits).mean())

@@ -21,9 +21,9 @@ _ROWS = 32  # compared at the end of each text
 _WORK, _LONGEST = 6e10, 2048  # weights times tokens, and tokens: the long text takes a few seconds
 _PAST_WINDOW, _FOR_A_WINDOW = 16, 4  # tokens; and how many times longer the text may be to get that far
 _DRAWABLE = 50.0  # logits further below the best count as masked
-# A row's root-mean-square error may be these shares of the logits' spread, and of their size: Pythia's lie near 1,000.
+# The median row's error may be these shares of the logits' spread, and of their size: Pythia's lie near 1,000.
 _OF_SPREAD, _OF_SPREAD_IN_16_BITS, _OF_SIZE = 3e-4, 0.04, 3e-5
-_SINGLE = 10  # times that, for any one logit
+_SINGLE = 20  # times that, for any one logit: sharp attention magnifies rounding at a few positions
 
 
 class Checker:
@@ -103,10 +103,8 @@ def _gap(wanted: np.ndarray, got: np.ndarray, share: float) -> float:
     if wanted.shape != got.shape:
         return np.inf
     floor = wanted.max(axis=1, keepdims=True) - _DRAWABLE
-    errors, seen = (
-        np.abs(np.maximum(wanted, floor) - np.maximum(got, floor)),
-        np.ma.masked_where(wanted <= floor, wanted),
-    )
+    errors = np.abs(np.maximum(wanted, floor) - np.maximum(got, floor))
+    seen = np.ma.masked_where(wanted <= floor, wanted)
     allowed = share * seen.std(axis=1).max() + _OF_SIZE * abs(seen).max()
-    is_small = errors.max() <= _SINGLE * allowed and ((errors**2).sum(axis=1) <= allowed**2 * seen.count(axis=1)).all()
-    return 0.0 if is_small else float(errors.max())
+    usual = np.median(np.sqrt((errors**2).sum(axis=1) / seen.count(axis=1).clip(1)))
+    return 0.0 if usual <= allowed and errors.max() <= _SINGLE * allowed else float(errors.max())

@@ -24,8 +24,8 @@ _TEXT_TOKENS = 64
 
 def subject_of(model: ForeignModel, tokenizer: Tokenizer) -> Subject:
     """`model` is a torch model that has been inspected."""
-    assert model.module and model.on_tensors
-    forward = model.on_tensors
+    assert model.module is not None
+    forward = model.on_tensors or model.module
 
     def logits(ids: Tensor) -> Tensor:
         rows = logits_tensor(forward(ids))

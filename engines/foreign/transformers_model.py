@@ -52,6 +52,10 @@ def transformers_blueprint(
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are listed below
         )
+    masks = {
+        key for key, tensor in files.weights.tensors.items() if key in report["unexpected_keys"] and _is_mask(tensor)
+    }
+    report["unexpected_keys"] = set(report["unexpected_keys"]) - masks
     misfits = [f"{key} is {kind}" for kind in ("missing", "unexpected") for key in sorted(report[f"{kind}_keys"])]
     if misfits := misfits + [f"{key} has another shape" for key, *_ in report["mismatched_keys"]]:
         raise files.weights.refusal(misfits)
@@ -69,3 +73,10 @@ def transformers_blueprint(
     )
     model.framework = "transformers"
     return layout.blueprint(files, type(module).__name__.removesuffix("ForCausalLM"), model, window)
+
+
+def _is_mask(tensor: torch.Tensor) -> bool:
+    """Older releases of transformers saved the causal mask, and the number that it fills in."""
+    if tensor.numel() == 1:
+        return float(tensor) <= -1e4
+    return tensor.dim() == 4 and torch.equal(tensor, (tensor != 0).tril().to(tensor.dtype))

@@ -114,10 +114,9 @@ class _Binder:
             given = [self._table(entries, 1, False) for entries in early.constants]
             if not early.readings and _agrees(operand, tables, time, early, given):
                 continue
-            targets = np.concatenate([piece.targets for piece in (*early.readings, *early.constants)])
             mask = torch.zeros(time + 2, 2)
             mask[time, 1] = 1
-            chosen = _by_position(mask, 0)[np.isin(np.arange(operand.width), targets).astype(np.int32)]
+            chosen = _by_position(mask, 0)[np.isin(np.arange(operand.width), early.targets).astype(np.int32)]
             special = self._assembled(early, [constant(rows[0])[columns] for rows, columns in given], operand.width)
             read = _where(chosen, special, read)
         return read
@@ -127,9 +126,7 @@ class _Binder:
         if len(parts) == 1 and len(parts[0]) >= width:
             return parts[0]
         places = np.zeros(width or operand.width, np.int32)
-        places[np.concatenate([piece.targets for piece in (*operand.readings, *operand.constants)])] = range(
-            operand.width
-        )
+        places[operand.targets] = range(operand.width)
         return join(parts)[places]
 
     def _reading(self, reading: Reading) -> Read:

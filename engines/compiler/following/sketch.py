@@ -47,6 +47,10 @@ class Operand:
     start: int = 0
     early: dict[int, Operand] = field(default_factory=dict)
 
+    @property
+    def targets(self) -> np.ndarray:
+        return np.concatenate([x.targets for x in self.readings] + [x.targets for x in self.constants])
+
 
 @dataclass(eq=False)
 class Value:

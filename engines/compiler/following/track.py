@@ -8,6 +8,10 @@ from engines.compiler.following.codes import NO_TIME, TICK, time_of
 class Track:
     """Most operands read the same things at each position, moved on by one. Only the latest such run is not listed."""
 
+    last: np.ndarray
+    change: np.ndarray
+    run: int
+
     def __init__(self, row: np.ndarray) -> None:
         self.early: list[np.ndarray] = []
         self._begin(row)

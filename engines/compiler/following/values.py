@@ -42,7 +42,7 @@ class Values:
     def rows(
         self, kind: str, detail: Any, operands: Sequence[np.ndarray], outputs: int, times: np.ndarray | None = None
     ) -> np.ndarray:
-        """Each item has a row of each operand, and gives `outputs` numbers. It belongs to the last position it reads."""
+        """An item has a row of each operand, and gives `outputs` numbers. It belongs to the last position it reads."""
         if any(map(has_scores, operands)):
             raise Unusable(ODD_SCORES)
         shape = np.broadcast_shapes(*(x.shape[:-1] for x in operands))

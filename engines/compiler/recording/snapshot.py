@@ -26,8 +26,8 @@ class Snapshot:
             self._overwritten.append((tensor, tensor.clone()))
 
     def restore(self) -> None:
-        for tensor, saved in reversed(self._overwritten):
-            tensor.copy_(saved)
+        for tensor, before in reversed(self._overwritten):
+            tensor.copy_(before)
         for container, saved in self._containers:
             container.clear()
             (container.update if isinstance(container, dict) else container.extend)(saved)

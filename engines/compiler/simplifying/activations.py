@@ -30,9 +30,8 @@ class ActivationFinder:
             operands = (rows[x.key][key][1] if x.number is None else _PROBES.new_tensor(x.number) for x in node.inputs)
             source, curve = curves[key] = first[key][0], FUNCTIONS[node.detail](*operands)
             for name, known in _KNOWN.items():
-                if key not in rows or name != node.detail:
-                    if torch.allclose(curve, known, rtol=2e-7, atol=2e-7):
-                        return apply(name, source)
+                if (key not in rows or name != node.detail) and torch.allclose(curve, known, rtol=2e-7, atol=2e-7):
+                    return apply(name, source)
         return None
 
     def _as_function(self, read: Read) -> _Curves:

@@ -16,7 +16,8 @@ SMALL_SIDE = 64
 
 def stack_products(output: Read) -> Read:
     """So that one pass over memory serves them all. Those that should stay in float32 are stacked apart."""
-    nodes, groups = ordered([output]), defaultdict(list)
+    nodes = ordered([output])
+    groups: defaultdict[object, list[Node]] = defaultdict(list)
     routing = routing_products(nodes)
     for node in sorted(nodes, key=lambda node: node.step):
         if node.kind == "linear":

@@ -10,7 +10,7 @@ from torch import Tensor
 from engines.compiler.recording.spellings.table import SPELLINGS, spells
 from engines.compiler.recording.writer import Writer
 
-Axes = Sequence[int] | int | None
+Axes = list[int] | int | None
 
 
 def _listed(x: Tensor, axes: Axes) -> list[int]:
