@@ -8,13 +8,20 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-from bench.contenders import LlamaCpp, Terrarium, Transformers, Workload, quiet_llama_cpp, read_bandwidth
+from bench.contenders import (
+    DECODE,
+    PREFILL,
+    LlamaCpp,
+    Terrarium,
+    Transformers,
+    Workload,
+    quiet_llama_cpp,
+    read_bandwidth,
+)
 from bench.gguf_export import export
 from bench.isolation import Isolated
 from bench.measures import Measure, in_turns
 
-DECODE = Workload(streams=1, prompt=16, steps=64)
-PREFILL = Workload(streams=1, prompt=512, steps=0)
 _RATE = "tokens/s"
 
 

@@ -16,8 +16,7 @@ from typing import Any
 
 import psutil
 
-from bench.against_peers import DECODE, PREFILL
-from bench.contenders import Terrarium, Transformers, Workload
+from bench.contenders import DECODE, PREFILL, Terrarium, Transformers, Workload
 from bench.isolation import Isolated, new_process
 from bench.measures import Measure, in_turns
 from bench.report import machine, print_table

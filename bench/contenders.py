@@ -23,6 +23,10 @@ class Workload(NamedTuple):
     steps: int  # decode steps to time; with 0, the prefill is timed instead
 
 
+DECODE = Workload(streams=1, prompt=16, steps=64)
+PREFILL = Workload(streams=1, prompt=512, steps=0)
+
+
 def _prompts(workload: Workload) -> list[list[int]]:
     """Fresh each time, so that no cache helps."""
     return [random.choices(range(300, 2000), k=workload.prompt) for _ in range(workload.streams)]

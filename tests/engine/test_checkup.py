@@ -105,7 +105,7 @@ def test_our_own_families_fail_only_for_their_random_weights(fixture, check):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model_id", ["smollm2-135m", "gpt2"])
+@pytest.mark.parametrize("model_id", ["smollm2-135m", "gpt2", "EleutherAI/pythia-160m", "EleutherAI/gpt-neo-125m"])
 def test_real_models_pass(model_id, check):
     assert check(model_id) == {}
 

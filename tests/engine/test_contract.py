@@ -1,14 +1,21 @@
-"""What every family promises: however a sequence is run, it gets the same logits. A new family joins `MODELS`."""
+"""What every family and compiled model promises: however a sequence is run, it gets the same logits. A new family joins `MODELS`."""
+
+from functools import lru_cache
 
 import numpy as np
 import pytest
 
 from engines import Sampling, load
 from engines.runner import Segment
+from tests.support.compiled import ARCHITECTURES, save_architecture
 from tests.support.models import FIXTURES, GOLDEN, feed, greedy, ids_of, save_transformers_model, text_of
 from tests.support.own_models import save_example_family
 
 MODELS = [*FIXTURES, "llama", "qwen3", "gpt2", "example"]
+_ALWAYS = "gemma2", "mamba", "mixtral"
+MODELS += [
+    pytest.param(f"compiled {name}", marks=() if name in _ALWAYS else pytest.mark.slow) for name in ARCHITECTURES
+]
 SETUPS = [("torch", "float32"), ("torch", "int8"), ("native", "float32"), ("native", "int8"), ("native", "bfloat16")]
 
 
@@ -19,15 +26,23 @@ def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     if request.param == "example":
         save_example_family(folder)
+    elif request.param.startswith("compiled"):
+        save_architecture(folder, request.param.split()[1])
     else:
         save_transformers_model(folder, request.param)
     return folder
 
 
+@lru_cache(len(SETUPS))
+def loaded(folder, backend, precision):
+    engine = load(folder, device="cpu", backend=backend, precision=precision, trust_code=True)
+    assert engine.info.compiled == folder.name.startswith("compiled")
+    return engine
+
+
 @pytest.fixture(params=SETUPS, ids="-".join)
 def engine(request, folder):
-    backend, precision = request.param
-    return load(folder, device="cpu", backend=backend, precision=precision, trust_code=True)
+    return loaded(folder, *request.param)
 
 
 def some_ids(engine, seed=0):
@@ -55,6 +70,12 @@ def test_whole_chunked_stepwise_and_resumed_runs_agree(engine):
         assert_same(engine, feed(runner, original.fork(cut), ids[cut:], [7]), whole[cut:])
     if runner.rewinds:
         assert_same(engine, feed(runner, original.fork(23), ids[23:], [1000]), whole[23:])
+
+
+def test_the_backends_agree(folder):
+    native, eager = (loaded(folder, backend, "float32") for backend in ("native", "torch"))
+    wanted = eager.logits(some_ids(eager))
+    np.testing.assert_allclose(native.logits(some_ids(eager)), wanted, rtol=0, atol=1e-3 * wanted.std())
 
 
 def test_a_ragged_batch_equals_each_alone(engine):

@@ -73,11 +73,12 @@ def bigram(parent, size, **files):
     ],
     ids=range(8),
 )
-def test_it_says_what_its_own_code_would_even_past_its_window(edits, note, tmp_path):
+@pytest.mark.parametrize("compiles", [True, False])
+def test_it_says_what_its_own_code_would_even_past_its_window(edits, note, compiles, tmp_path):
     folder = copy_run(tmp_path, *edits)
-    engine, module = load(folder, trust_code=True), reference(folder)
-    assert (engine.info.id, engine.info.context_length) == ("my-run", 64)
-    assert note in " ".join(engine.info.notes)
+    engine, module = load(folder, trust_code=True, compile=compiles), reference(folder)
+    assert (engine.info.id, engine.info.context_length, engine.info.compiled) == ("my-run", 64, compiles)
+    assert (note in " ".join(engine.info.notes)) != compiles
     ids = engine.encode("The name of the function is")
     assert ids_of(engine.stream(ids, greedy(60))) == sliding_greedy(module, ids, 60)
     want = module(torch.tensor([ids]))[0].log_softmax(1)[range(len(ids) - 1), ids[1:]]
@@ -87,7 +88,7 @@ def test_it_says_what_its_own_code_would_even_past_its_window(edits, note, tmp_p
 def test_a_sound_step_is_really_used(tmp_path):
     counting = "x, caches = self.embedding(ids), []", "x, caches = self.embedding(ids), []; SEEN.append(ids.shape[1])"
     folder = copy_run(tmp_path, counting, ("Cache = ", "SEEN = torch.seen_lengths = []\nCache = "))
-    engine = load(folder, trust_code=True)
+    engine = load(folder, trust_code=True, compile=False)
     seen = vars(torch).pop("seen_lengths")
     seen.clear()
     list(engine.stream("The name", greedy(4)))

@@ -61,6 +61,9 @@ def test_an_example_chats_through_the_page_and_the_api(example, new_visitor):
 
         visitor = new_visitor().open(f"{url}?temperature=0&max_tokens=80")
         expect(visitor.card).to_contain_text("64 tokens")
+        expect(visitor.card).to_contain_text(
+            re.compile("native.*Compiled" if example == "torch_model" else "Not compiled")
+        )
         assert visitor.ask("The value").text_content() == answer.choices[0].message.content
         expect(visitor.statistics).to_contain_text("Reached the token limit")
         expect(visitor.turns).to_contain_text("saw only the last 64 tokens")

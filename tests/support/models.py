@@ -72,9 +72,8 @@ def save_transformers_model(folder, model_type, shard_size="1GB", **changes):
     if model_type != "gpt2":
         sizes |= {"intermediate_size": 72, "num_key_value_heads": 2, "head_dim": 12}
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(
-        transformers.AutoConfig.for_model(model_type, **sizes | changes)
-    )
+    sizes = {name: value for name, value in (sizes | changes).items() if (name, value) != ("head_dim", None)}
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(model_type, **sizes))
     for name, parameter in model.named_parameters():  # its own start has zero biases and unit norms, which hide faults
         parameter.data.normal_(1.0 if parameter.dim() == 1 and name.endswith("weight") else 0.0, 0.2)
     model.save_pretrained(folder, max_shard_size=shard_size)
