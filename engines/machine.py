@@ -45,6 +45,7 @@ def free_memory() -> int:
 
 def use_one_heap() -> None:
     """Call it before threads start. glibc would spread loads over a heap for each, and keep the free end of all."""
+    os.environ.setdefault("MKL_DISABLE_FAST_MM", "1")  # or torch's matrix library keeps its largest buffers for good
     if "MALLOC_ARENA_MAX" not in os.environ:
         _call_glibc("mallopt", _M_ARENA_MAX, 1)
 

@@ -20,7 +20,7 @@ from engines.foreign.model import ForeignModel
 from engines.foreign.runner import ForeignRunner
 from engines.layers import Wiring
 from engines.loading import LoadOptions
-from engines.machine import format_bytes
+from engines.machine import format_bytes, return_memory
 from engines.protocol import Capability, Progress
 from engines.room import OverBudgetError
 
@@ -86,10 +86,11 @@ class Starter:
         program = compile_or_refuse(
             subject, lambda share: self.report(Progress("compiling", f"the model, {share:.0%}"))
         )
-        longest, chosen = program.context_length, choose_placement(self.options, model.parameters)
+        longest, chosen = program.context_length, choose_placement(self.options, model.parameters, measured=True)
         rounding = Rounding(program.logits, subject.text[:longest], subject.device)
         for network, precision in rounding.candidates(chosen.precision, self.options.precision == "auto"):
             running = None  # frees the weights of the one before
+            return_memory()
             placement = replace(chosen, precision=precision, notes=list(chosen.notes))
             running = self.network(network, longest, model.parameters, placement)
             if (drift := rounding.drift(running.scheduler.runner)) <= SMALL_DRIFT:

@@ -13,6 +13,7 @@ from engines.runner import Runner
 
 log = logging.getLogger(__name__)
 _SMALL_MODEL = 20_000_000  # parameters; below this float32 is fast enough, and rounding hurts most
+_SMALL_MEASURED_MODEL = 5_000_000  # where the drift is measured, and a higher precision taken if need be
 #: The kinds of device that decode through the fixed-shape step. Tests and benchmarks add the CPU.
 FIXED_STEP_DEVICES = {"cuda"}
 
@@ -55,7 +56,7 @@ class Placement:
         return runner
 
 
-def choose_placement(options: LoadOptions, parameters: int) -> Placement:
+def choose_placement(options: LoadOptions, parameters: int, *, measured: bool = False) -> Placement:
     """Settle each `auto`."""
     device = choose_device("cpu" if (options.device, options.backend) == ("auto", "native") else options.device)
     backend, notes = "torch", []
@@ -78,7 +79,8 @@ def choose_placement(options: LoadOptions, parameters: int) -> Placement:
         with torch.cuda.device(device):  # not float16 on older cards: models trained in bfloat16 can overflow it
             precision = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
     elif precision == "auto":
-        precision = "int8" if backend == "native" and parameters >= _SMALL_MODEL else "float32"
+        is_large = parameters >= (_SMALL_MEASURED_MODEL if measured else _SMALL_MODEL)
+        precision = "int8" if backend == "native" and is_large else "float32"
     return Placement(device, precision, backend, notes)
 
 

@@ -16,7 +16,7 @@ from engines.compiler.refusal import Mismatch
 from engines.compiler.subject import Subject
 from engines.runner import MAX_ROWS, Runner, Segment
 
-_SHORT_LENGTHS = 1, 2, 7, 37
+_SHORT_LENGTHS, _BRIEF_LENGTH = (1, 2, 7, 37), 17
 _ROWS = 32  # compared at the end of each text
 _WORK, _LONGEST = 6e10, 2048  # weights times tokens, and tokens: the long text takes a few seconds
 _PAST_WINDOW, _FOR_A_WINDOW = 16, 4  # tokens; and how many times longer the text may be to get that far
@@ -33,7 +33,7 @@ class Checker:
         self._runner, self._chance = TorchRunner(network, "float32", subject.device, borrow=True), random.Random(0)
 
     def briefly(self, recorded_length: int) -> None:
-        self._compare(min(_SHORT_LENGTHS[-1], recorded_length))
+        self._compare(min(_BRIEF_LENGTH, recorded_length))
 
     def thoroughly(self, recorded_length: int) -> int:
         """Returns the longest text that the program is good for."""

@@ -17,6 +17,7 @@ from engines.compiler.refusal import Refusal, TooShort
 from engines.compiler.simplifying import simplify
 from engines.compiler.store import Store, checked_as
 from engines.compiler.subject import Subject
+from engines.machine import return_memory
 
 LONGEST_CONTEXT = 32_768
 _LEAST_CONTEXT = 1024  # a model that would keep less of its own is better off slow
@@ -61,13 +62,16 @@ def _attempt(subject: Subject, short: Tape, report: Callable[[float], None]) -> 
     if short.routers:
         add_switches(bound, list(short.routers), partial(_bound_with, subject, store, short.length, long.length))
     logits = simplify(bound.logits)
+    longest = long.length
+    del long, bound
+    return_memory()  # the long pass leaves the heap full of holes
     report(0.5)
     nodes = ordered([logits])
     checker, key = Checker(subject, lower(logits), nodes, short.rounds_activations), checked_as(subject, nodes)
     if key in store.found.checked:
-        checker.briefly(long.length)
+        checker.briefly(longest)
     else:
-        store.found.checked[key] = checker.thoroughly(long.length)
+        store.found.checked[key] = checker.thoroughly(longest)
     store.save()
     if (longest := store.found.checked[key]) < min(subject.context_length, _LEAST_CONTEXT):
         raise Refusal(f"it takes too many operations to record on more than {longest:,} tokens", _busiest(short))

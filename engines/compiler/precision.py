@@ -20,6 +20,7 @@ from engines.runner import Runner
 SMALL_DRIFT = 0.003  # mean KL divergence from float32, in nats
 _PRECISIONS = "int8", "bfloat16", "float32"
 _SCORE_ERROR = 0.02  # from keys in float16, above which they stay in float32
+_LOGIT_ERROR, _HEAD_ROWS = 0.045, 1024  # from rounding the head, which gives a drift of 0.001; rows that show it
 _EXACT_SHARE = 0.1  # of the weights, which may stay in float32 before the precision steps up
 
 
@@ -52,7 +53,9 @@ class Rounding:
             return
         exact = [node for node in self._attends if self._score_error(node) > _SCORE_ERROR]
         for head in self._heads:
-            self._logits = _balanced(self._logits, head, self._seen[head.inputs[0].key])
+            inputs, rows = self._seen[head.inputs[0].key], head.detail[0]
+            if _rounding_error(inputs, rows[:: 1 + len(rows) // _HEAD_ROWS]) > _LOGIT_ERROR**2:
+                self._logits = _balanced(self._logits, head, inputs)
         yield Candidate(lower(self._logits, exact), precision)
         yield Candidate(lower(self._logits, [*self._attends, *self._most_sensitive()]), precision)
         for higher in _PRECISIONS[_PRECISIONS.index(precision) + 1 :] if may_step_up else ():
@@ -76,10 +79,7 @@ class Rounding:
         seen, errors = self._watch([self._logits[:1], *(node.inputs[0] for node in products)]), {}
         for node in products:
             x, weights = seen[node.inputs[0].key], torch.cat(node.detail).float().cpu()
-            right = x @ weights.T
-            errors[node] = float(
-                (Int8Weights(weights, x.device).project(x) - right).square().mean() / right.var(0).mean()
-            )
+            errors[node] = float(_rounding_error(x, weights) / (x @ weights.T).var(0).mean())
         products.sort(key=lambda node: -np.nan_to_num(errors[node]))
         room, chosen = _EXACT_SHARE * sum(node.width * len(node.inputs[0]) for node in products), []
         for node in products:
@@ -87,6 +87,12 @@ class Rounding:
                 room -= size
                 chosen.append(node)
         return chosen
+
+
+def _rounding_error(x: Tensor, weights: Tensor) -> Tensor:
+    """The mean square of what int8 does to a product."""
+    weights = weights.float().cpu()
+    return (Int8Weights(weights, x.device).project(x) - x @ weights.T).square().mean()
 
 
 def _balanced(logits: Read, head: Node, inputs: Tensor) -> Read:

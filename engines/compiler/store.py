@@ -15,7 +15,7 @@ from tempfile import NamedTemporaryFile
 
 import numpy as np
 import torch
-from huggingface_hub import cached_assets_path
+from huggingface_hub import constants
 
 from engines.compiler.following.follow import follow
 from engines.compiler.following.sketch import Sketch
@@ -54,6 +54,7 @@ class Store:
             if len(self.found.checked) == self._checks:
                 (_folder() / self._name).touch()
                 return
+            _folder().mkdir(parents=True, exist_ok=True)
             with NamedTemporaryFile(dir=_folder(), delete=False) as file:
                 pickle.dump(self.found, file)
             Path(file.name).replace(_folder() / self._name)
@@ -71,4 +72,4 @@ def checked_as(subject: Subject, nodes: Sequence[Node]) -> bytes:
 
 
 def _folder() -> Path:
-    return cached_assets_path("terrarium", "compiled")
+    return Path(constants.HF_ASSETS_CACHE, "terrarium", "compiled")

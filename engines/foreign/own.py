@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from engines.files.model_files import ModelFiles
 from engines.files.transformers_layout import end_token, read_template
 from engines.foreign import keras_model, torch_module, user_code
 from engines.foreign.model import ForeignModel
+from engines.foreign.undrawn import build_undrawn
 
 _WINDOW_NAMES = (
     *("context_length", "block_size", "max_seq_len", "max_position_embeddings", "n_positions", "n_ctx", "seq_len"),
@@ -33,7 +35,7 @@ def own_blueprint(files: ModelFiles, code: ModuleType, device: torch.device, pre
     loads_itself = files.manifest.loads_itself or not files.has_checkpoint
     if not loads_itself:
         files.fetch_checkpoint()
-    built = code.build(folder)
+    built = code.build(folder) if loads_itself else build_undrawn(partial(code.build, folder))
     if not isinstance(built, torch.nn.Module) and not keras_model.is_keras(built):
         raise UnsupportedError(f"build() returned {type(built).__name__}. Return a torch module or a Keras model.")
     step = getattr(built, "step", None) or getattr(code, "step", None)

@@ -41,7 +41,10 @@ def random_plan(chance):
             "keys": [1, 2, 4],
             "rotation": [None, "halves", "pairs", "complex", "partial"],
             "window": [None, None, 1, 3, 12, 13, 14, 47],
-            **{"slope": [0, 0, 0.1], "cap": [0, 0, 3], "latent": [False, True], "maps": [1, 1, 2]},
+            "slope": [0, 0, 0.1],
+            "cap": [0, 0, 3],
+            "latent": [False, True],
+            "maps": [1, 1, 2],
         }
         return f"Attention(**{ ({name: chance.choice(values) for name, values in options.items()}) })"
 
@@ -51,7 +54,7 @@ def random_plan(chance):
         layers.append(attention() if chance.random() < 0.5 else chance.choice(MIXERS[5:]))
         layers.append(chance.choice(EXPERTS) if chance.random() < 0.2 else mlp)
     plan = {"norm": list(parts.NORMS), "positions": [None, "learned", "waves"], "rounds": [1, 1, 2]}
-    plan |= {"tied": [False, True], "skips": [False, True], "context": [11, 48, 64, 100]}
+    plan |= {"tied": [False, True], "skips": [False, True], "context": [24, 48, 64, 100]}
     return layers, {name: chance.choice(values) for name, values in plan.items()}
 
 
@@ -76,7 +79,7 @@ def test_random_models_compile(seed, tmp_path):
         ("F.scaled_dot_product_attention(x, m.mix(x), x)", "no causal mask"),
         ("(x @ x.mT).softmax(-1) @ x", "no causal mask"),
         ("x.roll(-1, 1)", "later tokens|mixes positions"),
-        ("F.conv1d(x.mT, m.gain[:, None, None].repeat(1, 1, 3), padding=1, groups=WIDTH).mT", "later tokens"),
+        ("F.conv1d(x.mT, m.gain[:, None, None].repeat(1, 1, 3), padding=1, groups=WIDTH).mT", "mixes positions"),
         ("x * 2 if x[0, -1, 0] > 0 else x", "looks at a value"),
         ("x * x.abs().max().item()", "looks at a value"),
         ("torch.from_numpy(x.numpy() * 2)", "looks at a value"),

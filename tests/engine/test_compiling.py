@@ -181,7 +181,7 @@ class Model(nn.Module):
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.embedding, self.spare = nn.Embedding(300, 128), nn.Parameter(torch.zeros(20_000_000))
+        self.embedding, self.spare = nn.Embedding(300, 128), nn.Parameter(torch.zeros(5_000_000))
         self.layers = nn.ModuleList(nn.Linear(128, 128) for _ in range(12))
         self.embedding.weight.data += 30 * torch.randn(128)
     def forward(self, ids):
@@ -199,7 +199,7 @@ def build(folder):
     [
         ("layer(x).tanh() / 4", "torch.arange(128.0).sin()", "int8"),  # the head's inputs and rows share large parts
         ("(layer(x + 9 * (number == 3)) - layer(torch.full([128], 9.0 * (number == 3)))) / 4", 0, "int8"),
-        ("(layer(x + 1000) - layer(torch.full([128], 1000.0))) / 4", 0, "float32"),
+        ("(layer(x + 1000) - layer(torch.full([128], 1000.0))) / 4", 0, "bfloat16"),
     ],
     ids=["head", "one layer", "every layer"],
 )

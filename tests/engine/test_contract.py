@@ -1,4 +1,4 @@
-"""What every family and compiled model promises: however a sequence is run, it gets the same logits. A new family joins `MODELS`."""
+"""However a sequence is run, a family or a compiled model gives it the same logits. A new family joins `MODELS`."""
 
 from functools import lru_cache
 

@@ -120,6 +120,19 @@ def test_checkpoints_as_training_leaves_them(name, wrap, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "extra", ["torch.randn(64)", "torch.empty(64).normal_()", "self.head[1].weight.data[0].clone()"], ids=range(3)
+)
+def test_seeded_numbers_that_no_checkpoint_holds_are_drawn_as_in_training(extra, tmp_path):
+    seeded = "self.embedding = ", "torch.manual_seed(5)\n        self.embedding = "
+    drawn = "\n    def forward(self, ids", f"        self.extra = {extra}\n\n    def forward(self, ids"
+    folder = copy_run(tmp_path, seeded, drawn, ("self.head(x)", "self.head(x + self.extra)"))
+    module = runpy.run_path(str(folder / "model.py"))["build"](folder).eval().requires_grad_(False)
+    module.load_state_dict(torch.load(folder / "ckpt.pt")["model"])
+    wanted = module(torch.tensor([[1, 2]]))[0]
+    np.testing.assert_allclose(load(folder, trust_code=True).logits([1, 2]), wanted, atol=1e-4)
+
+
 def test_weights_that_do_not_fit_or_are_absent_are_refused(tmp_path):
     with pytest.raises(CheckpointError, match=r"ckpt\.pt .*blocks\.2\.attention_in\.0\.weight \[64\] is missing"):
         load(copy_run(tmp_path, ("depth: int = 2", "depth: int = 3"), name="deeper"), trust_code=True)

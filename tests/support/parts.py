@@ -8,7 +8,7 @@ import math
 
 import torch
 from torch import nn
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 
 WIDTH, HEADS, SIZE, VOCAB = 32, 4, 8, 50
 
@@ -123,7 +123,7 @@ def shift(way, lag=1):
     ways = {
         "pad": lambda x: F.pad(x, (0, 0, lag, 0))[:, : x.shape[1]],
         "cat": lambda x: torch.cat([x[:, :1], x[:, :-1]], 1),
-        "roll": lambda x: x.roll(1, 1) * (torch.arange(x.shape[1]) > 0)[:, None],
+        "roll": lambda x: x.roll(1, 1).index_fill(1, torch.tensor([0]), 0),
     }
     return Formula(lambda m, x: m.mix(torch.lerp(x, ways[way](x), m.gain / 2)))
 

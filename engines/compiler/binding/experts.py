@@ -5,7 +5,7 @@ other choices give the same graph with other leaves, and the leaves that differ 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -63,7 +63,7 @@ def add_switches(base: Bound, routers: Sequence[Top], bound_with: Callable[[Forc
     for (node, place), first in seen[0].items():
         values = [own[node, place] for own in seen]
         if not all(_same(first, other) for other in values[1:]):
-            leaves.append(_attributed(node, place, values, tried, base.routers))
+            leaves += _attributed(node, place, values, tried, base.routers)
     for leaf in leaves:
         _complete(leaf, leaves)
     for leaf in sorted(leaves, key=lambda leaf: leaf.place is None):
@@ -91,8 +91,13 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def _attributed(
-    node: Node, place: int | None, values: Sequence[Any], tried: Sequence[Forcing], routers: Sequence[Node]
-) -> _Leaf:
+    node: Node,
+    place: int | None,
+    values: Sequence[Any],
+    tried: Sequence[Forcing],
+    routers: Sequence[Node],
+    divisible: bool = True,
+) -> list[_Leaf]:
     """To the latest router before it, and the slot whose choice it is a function of."""
     earlier = [router for router in routers if router.step < node.step]
     if earlier and (place is not None or node.kind in ("linear", "constant")):
@@ -101,7 +106,14 @@ def _attributed(
             by_expert: dict[int, Any] = {}
             pairs = zip(tried, values, strict=True)
             if all(_same(by_expert.setdefault(forcing(size, count)[slot], value), value) for forcing, value in pairs):
-                return _Leaf(node, place, earlier[-1], slot, by_expert)
+                return [_Leaf(node, place, earlier[-1], slot, by_expert)]
+        if divisible and node.kind == "constant" and not node.width % count:
+            # `weights[choices]` lays the chosen weights end to end.
+            parts = [replace(node, width=node.width // count) for _ in range(count)]
+            node.kind, node.inputs, node.detail = "join", [part.whole for part in parts], None
+            shares = [[row.chunk(count)[slot] for row in values] for slot in range(count)]
+            pieces = zip(parts, shares, strict=True)
+            return [_attributed(part, None, own, tried, routers, divisible=False)[0] for part, own in pieces]
     raise Refusal(_UNLIKE, node.where)
 
 

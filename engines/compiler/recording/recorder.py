@@ -6,19 +6,19 @@ spelled. The rest goes to the tape.
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 from torch.utils._pytree import tree_map_only
 
 from engines.compiler.recording import stand_ins
 from engines.compiler.recording.constants import Constants
+from engines.compiler.recording.dispatch import Interceptor, tensors_in
 from engines.compiler.recording.sites import as_refusal
 from engines.compiler.recording.snapshot import Snapshot
 from engines.compiler.recording.spellings import SPELLINGS
@@ -75,20 +75,6 @@ def record(subject: Subject, length: int, forcing: Forcing, short: Tape | None =
     return writer.tape
 
 
-class _Dispatch(TorchDispatchMode):
-    def __init__(self, handle: Callable[..., Any]) -> None:
-        super().__init__()
-        self._handle = handle
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # skipping it would import it, which takes seconds
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunction():  # TorchScript gets here with `_MemoryGuard` still on
-            return self._handle(func, args, kwargs or {})
-
-
 class _MemoryGuard(TorchFunctionMode):
     """Catches the calls that read a tensor's memory without an operation. It also keeps `nn` off its fused paths."""
 
@@ -113,16 +99,7 @@ class _Recorder(Writer):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._mode = _Dispatch(self._handle)
-
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        # Not `with mode`, which also sets flags that every thread sees.
-        _push_mode(self._mode)
-        try:
-            yield
-        finally:
-            _pop_mode()
+        self.listening = Interceptor(self._handle).listening
 
     def noted(self, refusal: Refusal) -> Refusal:
         self.first_refusal = self.first_refusal or refusal
@@ -137,7 +114,7 @@ class _Recorder(Writer):
         return self.emit("top", None, [x], choices)
 
     def _handle(self, func: Any, args: Any, kwargs: Any) -> Any:
-        name, tensors = func.overloadpacket.__name__, _tensors([*args, *kwargs.values()])
+        name, tensors = func.overloadpacket.__name__, tensors_in([*args, *kwargs.values()])
         storages = [storage for storage in map(self.storage, tensors) if storage]
         self._depth += 1
         try:
@@ -160,7 +137,7 @@ class _Recorder(Writer):
         if self.short and _expected_size(name, args) > self.largest:
             raise TooLarge("it builds too large a table", self.refusal("").where)
         if func._schema.is_mutable:
-            for tensor in _tensors([kwargs.get("out", args[0])]):
+            for tensor in tensors_in([kwargs.get("out", args[0])]):
                 for watcher in self.watchers:
                     watcher(tensor)
         if torch.Tag.nondeterministic_seeded in func.tags:
@@ -175,7 +152,7 @@ class _Recorder(Writer):
         real = self._compute(func, name, args, kwargs | ({"stable": True} if "stable" in kwargs else {}))
         if recorded is None:
             self.tape.routers |= tops
-        for result, hollow in zip(_tensors([real]), _tensors([recorded]), strict=False):
+        for result, hollow in zip(tensors_in([real]), tensors_in([recorded]), strict=False):
             if not self.storage(result):
                 self.claim(result)
                 self.emit("copy", None, [hollow], result)
@@ -224,17 +201,14 @@ class _Recorder(Writer):
             return func(self.copy(x), *args[1:], **kwargs)
 
 
-def _tensors(values: Sequence[Any]) -> list[Tensor]:
-    nested = (item for value in values for item in (value if isinstance(value, list | tuple) else [value]))
-    return [item for item in nested if isinstance(item, Tensor)]
-
-
 def _expected_size(name: str, args: Any) -> int:
     """Of a constant that is about to be made, if it is one of the kinds that can grow with the length's square."""
     if name in _FROM_SHAPE:
         return math.prod(next(argument for argument in args if isinstance(argument, list | tuple)))
     if name == "embedding":
         return args[1].numel() * args[0].shape[1]
+    if name == "index" and args[1][0] is not None:
+        return args[1][0].numel() * math.prod(args[0].shape[len(args[1]) :])
     if name in _LIKE or name.rstrip("_") in SPELLINGS:
         with suppress(ValueError):
             return math.prod(np.broadcast_shapes(*(x.shape for x in args if isinstance(x, Tensor))))

@@ -8,16 +8,15 @@ from engines.compiler.simplifying.tidy import Tidier, transposed_sum
 
 
 def simplify(output: Read) -> Read:
-    output = _tidied(output)
-    output = _tidied(merge_heads(_tidied(stack_products(output))))
+    output = _tidied(merge_heads(stack_products(_tidied(output))))
     output = rewrite(rewrite(output, fuse_norm), ActivationFinder())
     return rewrite(output, transposed_sum)
 
 
 def _tidied(output: Read) -> Read:
     """A pass meets a `previous` before its input, and does not look at the nodes that it makes, so it takes a few."""
-    while True:
-        before = ordered([output])
-        output = rewrite(output, Tidier(before))
-        if ordered([output]) == before:
-            return output
+    before, nodes = None, ordered([output])
+    while nodes != before:
+        output = rewrite(output, Tidier(nodes))
+        before, nodes = nodes, ordered([output])
+    return output
