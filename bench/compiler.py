@@ -20,6 +20,7 @@ from bench.contenders import DECODE, PREFILL, Terrarium, Transformers, Workload
 from bench.isolation import Isolated, new_process
 from bench.measures import Measure, in_turns
 from bench.report import machine, print_table
+from engines.machine import return_memory, use_one_heap
 
 FAMILIES = {"SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct", "GPT-2": "openai-community/gpt2"}
 _SMALL = {
@@ -61,11 +62,10 @@ def _write_small(config: dict[str, Any], folder: Path) -> None:
 
 def _load(source: str, compiled: bool) -> dict[str, float]:
     """Seconds and bytes, from a process that has imported the engine and loaded nothing."""
+    use_one_heap()  # as the server does
     import engines.assembly  # noqa: F401
     from engines.backends.native.team import team
-    from engines.machine import return_memory, use_one_heap
 
-    use_one_heap()  # as the server does
     team()
     memory, loaded = psutil.Process().memory_info, Event()
     seen = [memory().rss]

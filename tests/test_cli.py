@@ -35,7 +35,7 @@ EXPECTED = Settings(
     host="::1",
     port=8123,
     share=True,
-    load_options=LoadOptions("cuda:1", "int8", "torch"),
+    load_options=LoadOptions("cuda:1", "int8", "torch", compile=False),
     memory_budget=1_500_000_000,
     threads=3,
     data_dir=Path("kept"),
@@ -72,10 +72,11 @@ sys.exit(cli.main())
 
 
 def test_every_flag_has_a_variable_that_means_the_same():
-    switches = ["--share", "--any-model-name", "--trim-prompts", "--trust-code"]
+    switches = ["--share", "--any-model-name", "--trim-prompts", "--trust-code", "--no-compile"]
     flags = ["--model", "a", "--model", "b/c", *switches, *(f"--{name}={value}" for name, value in VALUES.items())]
     variables = {f"TERRARIUM_{name.upper().replace('-', '_')}": value for name, value in VALUES.items()}
     variables |= {"TERRARIUM_ANY_MODEL_NAME": "1", "TERRARIUM_TRIM_PROMPTS": "yes", "TERRARIUM_TRUST_CODE": "on"}
+    variables |= {"TERRARIUM_NO_COMPILE": "true"}
     assert read_settings(flags, {}) == EXPECTED
     assert read_settings([], {**variables, "TERRARIUM_MODEL": "a, b/c", "TERRARIUM_SHARE": "True"}) == EXPECTED
 

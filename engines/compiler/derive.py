@@ -1,5 +1,6 @@
 """From a model to its checked program: record, follow, bind, simplify, lower, check."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from engines.compiler.binding.bind import Bound, bind
 from engines.compiler.binding.experts import add_switches, first_choices
 from engines.compiler.check import Checker
 from engines.compiler.following.codes import LATEST_TIME
-from engines.compiler.ir import Read, ordered
+from engines.compiler.ir import Read, listing, ordered
 from engines.compiler.lower import lower
 from engines.compiler.recording.recorder import MOST_STEPS, Forcing, TooLarge, TooManySteps, record
 from engines.compiler.recording.tape import Tape
@@ -19,6 +20,7 @@ from engines.compiler.store import Store, checked_as
 from engines.compiler.subject import Subject
 from engines.machine import return_memory
 
+log = logging.getLogger(__name__)
 LONGEST_CONTEXT = 32_768
 _LEAST_CONTEXT = 1024  # a model that would keep less of its own is better off slow
 _LENGTHS = 13, 45, 141, 525  # to follow; a pattern shows if it reaches back less than half of one
@@ -66,6 +68,8 @@ def _attempt(subject: Subject, short: Tape, report: Callable[[float], None]) -> 
     del long, bound
     return_memory()  # the long pass leaves the heap full of holes
     report(0.5)
+    if log.isEnabledFor(logging.DEBUG):
+        log.debug("The program:\n%s", listing(logits))
     nodes = ordered([logits])
     checker, key = Checker(subject, lower(logits), nodes, short.rounds_activations), checked_as(subject, nodes)
     if key in store.found.checked:

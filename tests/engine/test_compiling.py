@@ -1,7 +1,9 @@
 """Compiling as a part of loading: the switches, the cache on disk, precision, and what it leaves alone."""
 
 import json
+import re
 import threading
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -73,6 +75,16 @@ def test_a_refused_model_gets_the_precision_that_was_asked_for(tmp_path):
     folder = copy_run(tmp_path, ("is_causal=not past", "is_causal=False"))
     info = load(folder, trust_code=True, precision="bfloat16").info
     assert (info.precision, "no causal mask" in info.notes[0]) == ("bfloat16", True)
+
+
+def test_heads_are_merged_and_only_the_chosen_experts_are_read(tmp_path, caplog):
+    save_model(tmp_path, "Attention('each head', keys=2, window=9)", "Mlp('written gelu')", "Experts('where')")
+    with caplog.at_level("DEBUG", "engines.compiler"):
+        load(tmp_path, trust_code=True)
+    program = re.findall(r"^%\d+ = (.*?) %.*; model\.py, line \d+$", caplog.text, re.M)
+    assert [line for line in program if "attend" in line] == ["attend key_heads=2 size=8 scale=0.353553 cap=0 window=9"]
+    kinds = Counter(line.split()[0] for line in program)
+    assert (kinds["switch"], kinds["normalize"], "map gelu_tanh" in program) == (2 * 2, 4, True)
 
 
 def test_progress_is_reported(tmp_path):
