@@ -20,7 +20,7 @@ from engines.runner import Runner
 SMALL_DRIFT = 0.003  # mean KL divergence from float32, in nats
 _PRECISIONS = "int8", "bfloat16", "float32"
 _SCORE_ERROR = 0.02  # from keys in float16, above which they stay in float32
-_LOGIT_ERROR, _HEAD_ROWS = 0.045, 1024  # from rounding the head, which gives a drift of 0.001; rows that show it
+_LOGIT_ERROR, _HEAD_ROWS = 0.045, 256  # from rounding the head, which gives a drift of 0.001; rows that show it
 _EXACT_SHARE = 0.1  # of the weights, which may stay in float32 before the precision steps up
 
 
@@ -54,7 +54,8 @@ class Rounding:
         exact = [node for node in self._attends if self._score_error(node) > _SCORE_ERROR]
         for head in self._heads:
             inputs, rows = self._seen[head.inputs[0].key], head.detail[0]
-            if _rounding_error(inputs, rows[:: 1 + len(rows) // _HEAD_ROWS]) > _LOGIT_ERROR**2:
+            likely = torch.from_numpy(self._reference).softmax(1).mean(0)[: len(rows)].argsort()[-_HEAD_ROWS:]
+            if _rounding_error(inputs, rows[likely]) > _LOGIT_ERROR**2:
                 self._logits = _balanced(self._logits, head, inputs)
         yield Candidate(lower(self._logits, exact), precision)
         yield Candidate(lower(self._logits, [*self._attends, *self._most_sensitive()]), precision)
