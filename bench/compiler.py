@@ -27,18 +27,20 @@ _SMALL = {
     "a 10M nanoGPT": {"model_type": "gpt2", "n_embd": 384, "n_layer": 5, "n_head": 6},
     "a 10M Mamba in a Python loop": {"model_type": "mamba", "n_embd": 384, "n_layer": 9},
 }
+_DESCRIPTIONS = {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"}
 _SMALL_VOCABULARY, _SMALL_CONTEXT = 2048, 256
 _PYTHIA, _RATE = "EleutherAI/pythia-160m", "tokens/s"
 
 
 def _write_plain(repository: str, folder: Path) -> None:
-    from huggingface_hub import snapshot_download
     from safetensors.torch import load_file, save_file
 
-    source = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
-    for file in source.glob("*.json"):
-        shutil.copy(file, folder)
-    tensors = load_file(source / "model.safetensors")
+    from engines.files.hub import Repository
+
+    source = Repository(repository, lambda progress: None)
+    for name in source.names & _DESCRIPTIONS:
+        shutil.copy(source.path(name), folder)
+    tensors = load_file(source.path("model.safetensors"))
     # GPT-2 stores its masks, and its matrices as [in, out].
     tensors = {
         key: x.T.contiguous() if ".c_" in key and x.dim() == 2 else x for key, x in tensors.items() if x.dim() < 4
