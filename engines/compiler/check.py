@@ -37,6 +37,7 @@ class Checker:
 
     def thoroughly(self, recorded_length: int) -> int:
         """Returns the longest text that the program is good for."""
+        self._require_no_memory(min(_BRIEF_LENGTH, recorded_length))
         for length in sorted({min(length, recorded_length) for length in (*_SHORT_LENGTHS, self._long_length())}):
             self._compare(length)
         # A loop over time takes too long to record in full, but running it is quick.
@@ -46,6 +47,16 @@ class Checker:
                 self._compare(longest)
                 return longest
         return recorded_length
+
+    def _require_no_memory(self, length: int) -> None:
+        """Recording restores the model after each pass, so it cannot see what one call leaves for the next."""
+        ids = self._chance.choices(range(self._subject.token_count), k=length)
+        try:
+            first, second = (own_logits(self._subject, ids, _ROWS, calls) for calls in (1, 2))
+        except Exception as error:
+            raise as_refusal(error, f"running it twice on {length:,} tokens") from None
+        if _gap(first, second, self._share) > 0:
+            raise Mismatch("it keeps state from one call to the next, so its replies depend on earlier ones")
 
     @staticmethod
     def _knows_position(node: Node, length: int) -> bool:
@@ -75,13 +86,14 @@ class Checker:
         raise Mismatch(f"the compiled program failed its check: its logits {fault} on {length:,} tokens")
 
 
-def own_logits(subject: Subject, ids: Sequence[int], rows: int) -> np.ndarray:
+def own_logits(subject: Subject, ids: Sequence[int], rows: int, calls: int = 1) -> np.ndarray:
     """For the last `rows` positions, or for the last alone if the model gives no more."""
     padding = [0] * (subject.context_length - len(ids)) * subject.whole_windows
     snapshot = Snapshot(subject.module)
     try:
         with torch.no_grad():
-            logits = subject.logits(torch.tensor([[*ids, *padding]], device=subject.device))[0]
+            for _ in range(calls):
+                logits = subject.logits(torch.tensor([[*ids, *padding]], device=subject.device))[0]
     finally:
         snapshot.restore()
     return logits[: len(ids)][-rows:].to("cpu", torch.float32, copy=True).numpy()

@@ -110,7 +110,8 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 def divergence(exact: np.ndarray, rounded: np.ndarray) -> np.ndarray:
     """KL(exact ‖ rounded) in nats, for each row of logits."""
     reference, other = log_softmax(exact), log_softmax(rounded)
-    return (np.exp(reference) * (reference - other)).sum(axis=-1, dtype=np.float64)
+    gaps = np.subtract(reference, other, out=np.zeros_like(reference), where=reference != -np.inf)  # masked tokens
+    return (np.exp(reference) * gaps).sum(axis=-1, dtype=np.float64).clip(0)
 
 
 def describe_tokens(

@@ -144,6 +144,30 @@ def test_a_fault_that_only_the_check_can_see_is_refused(tmp_path):
     assert_agrees(engine, model)
 
 
+def test_state_that_one_call_leaves_for_the_next_is_refused(tmp_path):
+    save_model(tmp_path, formula("(setattr(m, 'calls', getattr(m, 'calls', 0) + 1), x * m.calls)[1]"))
+    info = load(tmp_path, trust_code=True).info
+    assert (info.compiled, "keeps state from one call to the next" in info.notes[0]) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        "model.head.register_forward_hook(lambda m, x, y: y.masked_fill(torch.arange(VOCAB) == 3, -torch.inf))",
+        pytest.param("model.compile(backend='eager')", marks=pytest.mark.slow),
+    ],
+    ids=["a masked token", "torch.compile"],
+)
+def test_what_training_code_adds_around_a_model_is_no_obstacle(build, tmp_path):
+    model = save_model(tmp_path, "Attention()")
+    with (tmp_path / "model.py").open("a") as code:
+        code.write(f"plain = build\ndef build(folder):\n    model = plain(folder)\n    {build}\n    return model\n")
+    engine, ids = load(tmp_path, trust_code=True), list(range(20))
+    got, wanted = torch.tensor(engine.logits(ids)), model(torch.tensor([ids]))[0]
+    assert (engine.info.compiled, bool(got[:, 3].isneginf().all())) == (True, "masked" in build)
+    torch.testing.assert_close(got[:, 4:], wanted[:, 4:], rtol=0, atol=1e-3)
+
+
 def test_a_loss_that_the_logits_do_not_need_is_no_obstacle(tmp_path):
     code = "(F.cross_entropy(x[0], torch.zeros(x.shape[1]).long()), x.mean(1), m.mix(x))[-1]"
     model, engine = save_model(tmp_path, formula(code)), load(tmp_path, trust_code=True)

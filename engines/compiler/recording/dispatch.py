@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 
@@ -31,6 +32,12 @@ class Interceptor(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():  # TorchScript gets here with function modes still on
             return self._handle(func, args, kwargs or {})
+
+
+# Or a model's `torch.compile` would trace the handler, and all that it calls.
+set_code_exec_strategy(
+    Interceptor.__torch_dispatch__.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
+)
 
 
 def tensors_in(values: Sequence[Any]) -> list[Tensor]:
