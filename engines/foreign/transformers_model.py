@@ -1,6 +1,7 @@
 """Hub architectures that have no family here, run by `transformers` with its own cache."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
@@ -43,6 +44,7 @@ def transformers_blueprint(
         precision = "bfloat16" if (precision, device.type) == ("auto", "cuda") else "float32"
     reserve(numbers * getattr(torch, precision).itemsize)
     transformers.logging.disable_progress_bar()
+    logging.getLogger("transformers.modeling_utils").addFilter(_is_no_load_report)
     with blamed(folder, LoadError):
         module, report = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
@@ -80,3 +82,9 @@ def _is_mask(tensor: torch.Tensor) -> bool:
     if tensor.numel() == 1:
         return float(tensor) <= -1e4
     return tensor.dim() == 4 and torch.equal(tensor, (tensor != 0).tril().to(tensor.dtype))
+
+
+def _is_no_load_report(record: logging.LogRecord) -> bool:
+    """The report alarms about stored masks, and real misfits get a refusal of our own."""
+    text = record.getMessage()
+    return "LOAD REPORT" not in text or "CONVERSION" in text  # that error points to the report
