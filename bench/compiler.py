@@ -38,7 +38,7 @@ def _write_plain(repository: str, folder: Path) -> None:
     from engines.files.hub import Repository
 
     source = Repository(repository, lambda progress: None)
-    for name in source.names & _DESCRIPTIONS:
+    for name in _DESCRIPTIONS.intersection(source.names):
         shutil.copy(source.path(name), folder)
     tensors = load_file(source.path("model.safetensors"))
     # GPT-2 stores its masks, and its matrices as [in, out].

@@ -95,10 +95,12 @@ def _row(model: str, depth: int, rounds: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--model", help="profile only this one, at depth 16")
+    options = parser.parse_args()
+    runs = [(options.model, 16)] if options.model else _RUNS
     print(f"{machine()}\nMilliseconds a token\n")
     header = ["model", "depth", *PARTS, "weights ÷ bandwidth"]
-    print_table(header, (_row(model, depth, rounds) for model, depth in _RUNS))
+    print_table(header, (_row(model, depth, options.rounds) for model, depth in runs))
 
 
 if __name__ == "__main__":
