@@ -45,7 +45,10 @@ def findings(capsys, *arguments):
     return {finding["check"]: finding for finding in json.loads(capsys.readouterr().out)["findings"]}
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=() if name in ("gpt_neo", "mamba") else pytest.mark.slow) for name in ARCHITECTURES],
+)
 def test_transformers_architectures_compile(name, tmp_path):
     model = save_architecture(tmp_path, name)
     engine = load(tmp_path, device="cpu", trust_code=True)

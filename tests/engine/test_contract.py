@@ -12,25 +12,30 @@ from tests.support.models import FIXTURES, GOLDEN, feed, greedy, ids_of, save_tr
 from tests.support.own_models import save_example_family
 
 MODELS = [*FIXTURES, "llama", "qwen3", "gpt2", "example"]
-_ALWAYS = "gemma2", "mamba", "mixtral"
-MODELS += [
-    pytest.param(f"compiled {name}", marks=() if name in _ALWAYS else pytest.mark.slow) for name in ARCHITECTURES
-]
 SETUPS = [("torch", "float32"), ("torch", "int8"), ("native", "float32"), ("native", "int8"), ("native", "bfloat16")]
 
 
-@pytest.fixture(scope="module", params=MODELS)
-def folder(request, tmp_path_factory):
-    if request.param in FIXTURES:
-        return GOLDEN / request.param
-    folder = tmp_path_factory.mktemp(request.param)
-    if request.param == "example":
-        save_example_family(folder)
-    elif request.param.startswith("compiled"):
-        save_architecture(folder, request.param.split()[1])
-    else:
-        save_transformers_model(folder, request.param)
+def folders(architectures):
+    """A fixture that gives every family, then these architectures to compile, of which `make test` runs the first."""
+    first, *others = (f"compiled {name}" for name in architectures)
+
+    @pytest.fixture(scope="module", params=[*MODELS, first, *(pytest.param(n, marks=pytest.mark.slow) for n in others)])
+    def folder(request, tmp_path_factory):
+        if request.param in FIXTURES:
+            return GOLDEN / request.param
+        folder = tmp_path_factory.mktemp(request.param)
+        if request.param == "example":
+            save_example_family(folder)
+        elif request.param.startswith("compiled"):
+            save_architecture(folder, request.param.split()[1])
+        else:
+            save_transformers_model(folder, request.param)
+        return folder
+
     return folder
+
+
+folder = folders(sorted(ARCHITECTURES, key=lambda name: name != "gemma2"))
 
 
 @lru_cache(len(SETUPS))

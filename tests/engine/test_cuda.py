@@ -14,7 +14,7 @@ from tests.support.models import GOLDEN, feed, greedy, ids_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
-folder = contract.folder
+folder = fixed_step.folder
 test_whole_chunked_stepwise_and_resumed_runs_agree = contract.test_whole_chunked_stepwise_and_resumed_runs_agree
 test_a_ragged_batch_equals_each_alone = contract.test_a_ragged_batch_equals_each_alone
 test_streams_agree_alone_together_and_from_the_cache = contract.test_streams_agree_alone_together_and_from_the_cache

@@ -98,6 +98,7 @@ CHAT = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model_id", "prompt"), [("smollm2-135m", CHAT), ("gpt2", CHAT[1]["content"])])
 def test_real_weights(model_id, prompt):
     repo = Catalog.read()[model_id].source

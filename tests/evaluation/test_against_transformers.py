@@ -31,8 +31,8 @@ def model_folder(model_id):
     from huggingface_hub import hf_hub_download
 
     source = Catalog.read()[model_id].source
-    hf_hub_download(source, "tokenizer.json")
-    hf_hub_download(source, "model.safetensors")
+    for name in ("tokenizer.json", "tokenizer_config.json", "model.safetensors"):
+        hf_hub_download(source, name)
     return Path(hf_hub_download(source, "config.json")).parent
 
 

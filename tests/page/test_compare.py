@@ -120,6 +120,7 @@ def test_settings_are_per_column_or_linked_and_travel_in_a_link(compare, new_vis
     expect(visitor.b.reply).to_have_text("Hell")
 
 
+@pytest.mark.slow
 def test_text_is_shown_as_written_in_every_view(compare):
     markers = {"reasoning_markers": ("<think>", "</think>")}
     models = {

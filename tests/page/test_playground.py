@@ -19,6 +19,7 @@ ROOMY = {"context_length": 100_000, "defaults": Sampling(max_tokens=50_000).over
 FAMILY = "👨‍👩‍👧"
 
 
+@pytest.mark.slow
 def test_a_branch_continues_from_the_chosen_token_even_inside_a_character(serve, new_visitor):
     # 猫 is E7 8C AB and 狗 is E7 8B 97, so no text could say "E7 8B so far".
     model = Corpus({f"a 猫{FAMILY}e\u0301!": 0.9, "a 狗 barks": 0.07, "a fox": 0.03})
@@ -57,6 +58,7 @@ def test_a_branch_continues_from_the_chosen_token_even_inside_a_character(serve,
     expect(player.text).to_have_value(f"a fox{END_TEXT}")
 
 
+@pytest.mark.slow
 def test_text_is_shown_as_written_and_a_fast_model_ends_exact(serve, new_visitor):
     awkward = (
         "1<think>hm</think> a <unk> List<int> Tea is $3 and cake is $5\n\n\t  2*3*4\r\n"

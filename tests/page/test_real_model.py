@@ -3,6 +3,7 @@
 import re
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.page.site import running_app
@@ -10,6 +11,7 @@ from tests.page.site import running_app
 LOAD_MILLISECONDS = 400_000  # a first run downloads the model and compiles the kernels
 
 
+@pytest.mark.slow
 def test_two_turns_then_stop_and_retry(new_visitor):
     with running_app("--model", "smollm2-135m") as (process, url):
         visitor = new_visitor().open(url)

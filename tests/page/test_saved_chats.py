@@ -124,6 +124,7 @@ def test_two_browser_tabs_never_overwrite_each_other(serve, new_visitor):
     assert right.script_errors == []
 
 
+@pytest.mark.slow
 def test_a_full_store_warns_and_loses_nothing(visit):
     visitor = visit({"echo": Model(last_message)})
     visitor.ask("old " * 100)

@@ -2,6 +2,7 @@
 
 import time
 
+import pytest
 from playwright.sync_api import expect
 
 from engines import Sampling
@@ -79,6 +80,7 @@ def test_a_reload_ends_the_work_and_keeps_the_partial_reply(visit):
     assert "assistant\nwords" in model.prompts[-1]
 
 
+@pytest.mark.slow
 def test_visitors_neither_see_nor_stop_nor_wait_for_each_other(serve, new_visitor):
     model = slow_model()
     url = serve({"slow": model})
