@@ -147,6 +147,9 @@ def test_the_view_stays_where_a_reader_put_it(visit):
 
     visitor.page.get_by_role("log").hover()
     visitor.page.mouse.wheel(0, -100_000)
+    let_it_grow()
+    assert visitor.page.get_by_role("log").evaluate("log => log.scrollHeight - log.scrollTop > 2 * log.clientHeight")
+    visitor.page.mouse.wheel(0, -100_000)  # the first may end short of the top, by an update that was being drawn
     expect(summary).to_be_in_viewport()
     let_it_grow()
     expect(summary).to_be_in_viewport()

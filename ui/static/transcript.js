@@ -18,7 +18,7 @@ class Transcript {
     this.lastTop = 0;
     root.addEventListener("scroll", () => this.#noticeScrolling());
     // A wheel scrolls a frame or two after its event, and an update in between would undo that.
-    const leaveEnd = ({ deltaY }) => (this.following &&= deltaY >= 0 || root.scrollTop === 0);
+    const leaveEnd = ({ deltaY }) => (this.following &&= deltaY >= 0 || this.lastTop === 0);
     root.addEventListener("wheel", leaveEnd, { passive: true });
     new ResizeObserver(() => this.#follow()).observe(root);
   }
