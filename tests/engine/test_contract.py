@@ -16,10 +16,12 @@ SETUPS = [("torch", "float32"), ("torch", "int8"), ("native", "float32"), ("nati
 
 
 def folders(architectures):
-    """A fixture that gives every family, then these architectures to compile, of which `make test` runs the first."""
-    first, *others = (f"compiled {name}" for name in architectures)
+    """A fixture that gives every family, then these architectures to compile."""
+    compiled = [
+        pytest.param(f"compiled {name}", marks=() if name == "gemma2" else pytest.mark.slow) for name in architectures
+    ]
 
-    @pytest.fixture(scope="module", params=[*MODELS, first, *(pytest.param(n, marks=pytest.mark.slow) for n in others)])
+    @pytest.fixture(scope="module", params=[*MODELS, *compiled])
     def folder(request, tmp_path_factory):
         if request.param in FIXTURES:
             return GOLDEN / request.param
@@ -35,7 +37,7 @@ def folders(architectures):
     return folder
 
 
-folder = folders(sorted(ARCHITECTURES, key=lambda name: name != "gemma2"))
+folder = folders(ARCHITECTURES)
 
 
 @lru_cache(len(SETUPS))
