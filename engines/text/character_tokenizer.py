@@ -22,7 +22,7 @@ class CharacterTokenizer(Tokenizer):
         unknown = next((special[text] for text in _UNKNOWN if text in special), None)
         super().__init__(name, max(self._texts) + 1, special, unknown)
 
-    def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]:
+    def _encode(self, parts: Parts) -> list[int]:
         ids = []
         for part in parts:
             ids += [part] if isinstance(part, int) else [self._id_of(character) for character in part]

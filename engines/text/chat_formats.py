@@ -57,7 +57,7 @@ class Template:
     continues = False
 
     def __init__(self, source: str, name: str, variables: Mapping[str, str] | None = None) -> None:
-        self.source = source
+        self.source, self.name = source, name
         self._variables = {"tools": None, "documents": None, "add_generation_prompt": True, **(variables or {})}
         try:
             self._template = _sandbox().from_string(source)
@@ -68,7 +68,7 @@ class Template:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiled template cannot be pickled."""
-        return Template, (self.source, "its pickle", self._variables)
+        return Template, (self.source, self.name, self._variables)
 
     def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
         # Special tokens in a message cross the template disguised, and are plain text on the other side.

@@ -45,6 +45,7 @@ class HubTokenizer(Tokenizer):
         self._inner = inner
         decoder = repr(inner.decoder)
         self._byte_level, self._byte_fallback = "ByteLevel" in decoder, "ByteFallback" in decoder
+        self.start_with(_added_before(inner), name)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -78,10 +79,10 @@ class HubTokenizer(Tokenizer):
             self._inner.normalizer = normalizers.Sequence([])
             self._inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
 
-    def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]:
+    def _encode(self, parts: Parts) -> list[int]:
         text = "".join(part if isinstance(part, str) else self._alias[part] for part in parts)
         # The batch form releases the GIL, so a long prompt does not pause the decode loop.
-        (encoding,) = self._inner.encode_batch_fast([text], add_special_tokens=add_start)
+        (encoding,) = self._inner.encode_batch_fast([text], add_special_tokens=False)
         return [self._real_id.get(token, token) for token in encoding.ids]
 
     def token_id(self, text: str) -> int | None:
@@ -105,3 +106,11 @@ class HubTokenizer(Tokenizer):
         if first:
             return decoder.decode([spelling]).encode()
         return decoder.decode(["a", spelling]).removeprefix("a").encode()
+
+
+def _added_before(inner: tokenizers.Tokenizer) -> list[int]:
+    """What the tokenizer puts before a text. What it puts after one would end a prompt that is to be continued."""
+    text, mark = tokenizers.Encoding(), 2**31
+    text.pad(1, pad_id=mark)  # a text of one token, whatever the vocabulary can spell
+    ids = inner.post_process(text).ids
+    return ids[: ids.index(mark)]

@@ -14,11 +14,13 @@ class SentencePieceTokenizer(Tokenizer):
         size = inner.get_piece_size()
         special = {inner.id_to_piece(token): token for token in range(size) if inner.is_control(token)}
         super().__init__(name, size, special, inner.unk_id())
-        self._start = [inner.bos_id()] if add_start and inner.bos_id() >= 0 else []
+        self.start_id = inner.bos_id() if inner.bos_id() >= 0 else None
+        if add_start and self.start_id is not None:
+            self.start_with([self.start_id], name)
         self.end_id = inner.eos_id() if inner.eos_id() >= 0 else None
 
-    def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]:
-        ids = list(self._start) if add_start else []
+    def _encode(self, parts: Parts) -> list[int]:
+        ids = []
         for part in parts:
             ids += self._inner.encode(part) if isinstance(part, str) else [part]
         return ids

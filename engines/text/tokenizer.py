@@ -12,7 +12,9 @@ Parts = Sequence[str | int]
 class Tokenizer(ABC):
     """Decoding joins each token's bytes, so a reply reads the same whether it is decoded whole or as it comes."""
 
-    end_id: int | None = None  # where the tokenizer's own file names an end token
+    # Where the tokenizer's own file names such tokens, whether or not training used them.
+    start_id: int | None = None
+    end_id: int | None = None
 
     def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
         self.name = name  # where it came from, for messages
@@ -20,9 +22,17 @@ class Tokenizer(ABC):
         self._hidden = set(special.values()) - {unknown_id}
         self._set_special(special)
         self._bytes: dict[tuple[int, bool], bytes] = {}
+        self.start_with([], "")
+
+    def start_with(self, ids: Sequence[int], source: str, *, inferred: bool = False) -> None:
+        """Put these ids before every raw prompt. `source` says what named them."""
+        self.start, self.start_source, self.start_inferred = list(ids), source, inferred
+
+    def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]:
+        return (self.start if add_start else []) + self._encode(parts)
 
     @abstractmethod
-    def encode_parts(self, parts: Parts, *, add_start: bool) -> list[int]: ...
+    def _encode(self, parts: Parts) -> list[int]: ...
 
     @abstractmethod
     def token_id(self, text: str) -> int | None:
