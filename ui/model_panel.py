@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any
+from uuid import uuid4
 
 import gradio as gr
 from gradio.blocks import Block
@@ -46,8 +47,11 @@ class ModelPanel:
         )
         self._sampling = SamplingControls(pool)
         self._watchers = gr.State([])  # per visitor: holds the one call of `_watch_load` that may write the card
+        # The last setup that was sent, as the server and the browser know it. A call made before it is outdated.
+        self._setup_sent, self._setup_seen = gr.State(None), gr.Textbox(visible=False)
         self.inputs: set[Block] = {self.model, self.system, *self._sampling.components}
-        self.outputs = [self.model, self.system, *self._sampling.components]
+        self.controls = [self.model, self.system, *self._sampling.components]
+        self.outputs = [*self.controls, self._setup_sent, self._setup_seen]
 
         for listener in (start, self.model.change):
             chosen = listener(trigger_mode="multiple", **self._refresh_arguments())
@@ -65,7 +69,8 @@ class ModelPanel:
     def set_to(self, choice: ModelChoice, system: str) -> dict[Component, Any]:
         """Updates for `outputs` that show this choice."""
         model = gr.update(choices=model_choices(self._pool.catalog), value=choice.model_id)
-        return {self.model: model, self.system: system, **self._sampling.set_to(choice)}
+        setup = dict.fromkeys((self._setup_sent, self._setup_seen), uuid4().hex)
+        return {self.model: model, self.system: system, **self._sampling.set_to(choice), **setup}
 
     def choice(self, values: Mapping[Any, Any]) -> ModelChoice:
         """Raises `EngineError` for a setting that makes no sense."""
@@ -76,7 +81,7 @@ class ModelPanel:
         event.then(trigger_mode="multiple", **self._refresh_arguments())
 
     def _refresh_arguments(self) -> dict[str, Any]:
-        inputs = {self.model, *self._sampling.components}
+        inputs = {self.model, self._setup_sent, self._setup_seen, *self._sampling.components}
         return {
             "fn": self._refresh,
             "inputs": inputs,
@@ -85,6 +90,8 @@ class ModelPanel:
         }
 
     async def _refresh(self, values: dict[Any, Any]) -> dict[Component, Any]:
+        if values[self._setup_sent] not in (None, values[self._setup_seen]):
+            return {self._card: gr.skip()}
         if values[self.model] not in self._pool.catalog:
             return {self._card: gone_html(values[self.model])}
         entry = self._pool.catalog[values[self.model]]

@@ -50,7 +50,9 @@ class SetupPanel(ModelPanel):
             request = payload(event)
             return {view: {"restored": request["id"]}, **self._restore(request.get("setup"))}
 
-        report_failure(view.restore(restore, None, [view, *self.outputs], trigger_mode="multiple", **BACKGROUND), view)
+        restored = view.restore(restore, None, [view, *self.outputs], trigger_mode="multiple", **BACKGROUND)
+        report_failure(restored, view)
+        self.refresh_after(restored)
 
     def link(self, values: Mapping[Any, Any], prompt: str = "") -> Link:
         """What the panel is set to. Raises `EngineError` for a setting that makes no sense."""

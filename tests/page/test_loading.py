@@ -60,6 +60,27 @@ def test_a_setting_typed_just_as_the_load_ends_is_kept(visit):
     expect(visitor.page.get_by_label("Seed")).to_have_value("7")
 
 
+def test_a_chat_opened_just_as_a_load_ends_keeps_its_settings(visit):
+    gate = Gate(DOWNLOADING)
+    visitor = visit({"ready": Model("abcdefgh"), "late": Model(on_load=gate)})
+    expect(visitor.card).to_contain_text("Chat model")
+    visitor.setting("Max new tokens").fill("4")
+    visitor.ask("about ferns")
+    visitor.button("New chat").click()
+    visitor.choose("late")
+    expect(visitor.card).to_contain_text("Downloading")
+    held = []
+    visitor.page.route("**/queue/join*", lambda route: route.continue_() if held else held.append(route))
+    gate.open()
+    wait_until(lambda: visitor.page.evaluate("true") and held)  # the call for the late model's defaults
+    visitor.on_chat("about ferns")
+    expect(visitor.setting("Max new tokens")).to_have_value("4")
+    with visitor.page.expect_response(lambda response: response.request == held[0].request):
+        held[0].continue_()
+    visitor.ask("by now that call is answered")
+    expect(visitor.ask("more")).to_have_text("abcd")
+
+
 def test_a_slow_load_can_be_stopped_and_left_behind(visit):
     gate = Gate(DOWNLOADING)
     visitor = visit({"slow": Model(on_load=gate), "ready": Model("Here.", {"context_length": 512})})

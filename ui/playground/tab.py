@@ -58,7 +58,7 @@ class PlaygroundTab:
 
         report_failure(prompt.submit(self._preview, inputs, prompt, **options), prompt)
         self._panel.restore_for(prompt)
-        changes = [component.change for component in self._panel.outputs]  # type: ignore[attr-defined]
+        changes = [component.change for component in self._panel.controls]  # type: ignore[attr-defined]
         gr.on(changes, None, js="() => dispatchEvent(new Event('playground-setup-changed'))", trigger_mode="multiple")
 
     async def _continue(
