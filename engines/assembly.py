@@ -4,6 +4,8 @@ import gc
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -12,17 +14,19 @@ from engines.blueprint import Blueprint
 from engines.catalog import CatalogEntry
 from engines.compiler.refusal import Refusal
 from engines.decoding.scheduler import is_out_of_memory
-from engines.errors import EngineError, NotEnoughMemoryError, UnsupportedError
+from engines.errors import CheckpointError, EngineError, NotEnoughMemoryError, UnsupportedError
 from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, builder, detect
 from engines.files.model_files import ModelFiles
+from engines.finding.own import built_blueprint, found_blueprint
+from engines.finding.search import CodeNotUsed, find_model
 from engines.foreign import user_code
 from engines.foreign.compiling import subject_of
 from engines.foreign.model import ForeignModel
-from engines.foreign.own import own_blueprint
 from engines.foreign.transformers_model import transformers_blueprint
 from engines.loading import LoadOptions
 from engines.local import LocalEngine
 from engines.machine import compute_threads, return_memory
+from engines.origins import describe
 from engines.protocol import ModelInfo, Progress
 from engines.settings import BASE_DEFAULTS
 from engines.starting import LESS_MEMORY, Running, Starter
@@ -54,47 +58,66 @@ def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> Local
     if isinstance(network := blueprint.network, ForeignModel):
         network.inspect()
     blueprint = blueprint.completed(files)
+    finish = partial(_engine, entry, family, blueprint, describe(files, family, blueprint))
     if not isinstance(network, ForeignModel):
         files.weights.verify()
         parameters = files.weights.parameters
         del files  # each tensor now lives only until the backend has converted it
         placement = choose_placement(options, parameters)
-        return _engine(
-            entry, family, blueprint, starter.network(network, blueprint.context_length, parameters, placement)
-        )
+        return finish(starter.network(network, blueprint.context_length, parameters, placement))
     del files
     if compiles and network.module is not None:
         try:
-            return _engine(
-                entry, family, blueprint, starter.compiled(network, subject_of(network, blueprint.tokenizer))
-            )
+            return finish(starter.compiled(network, subject_of(network, blueprint.tokenizer)))
         except Refusal as error:
             refusal = str(error)
             details = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
             log.warning("%s is not compiled, so it runs more slowly: %s.%s", entry.name, refusal, details)
         if options.precision == "bfloat16" or (options.precision == "auto" and network.device != "cpu"):
-            del network, blueprint  # it was built in float32 for the compiler
+            del network, blueprint, finish  # it was built in float32 for the compiler
             return _assemble(entry, starter, refusal)
     network.refusal = refusal
-    return _engine(entry, family, blueprint, starter.foreign(network))
+    return finish(starter.foreign(network))
 
 
 def _draft(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
     if entry_point := user_code.entry_point(files):
         with user_code.imported(files) as code:
             if entry_point == "build":
-                return "own", own_blueprint(files, code, choose_device(options.device), options.precision)
+                return "own", built_blueprint(files, code, choose_device(options.device), options.precision)
             if not isinstance(blueprint := code.family(files), Blueprint):
                 raise UnsupportedError(f"family() returned {type(blueprint).__name__}. Return a Blueprint.")
             return "own", blueprint
+    try:
+        if found := find_model(files):
+            return "own", found_blueprint(files, found, choose_device(options.device), options.precision)
+    except CodeNotUsed as unused:
+        try:
+            family, blueprint = _known(files, options, reserve)
+            if not isinstance(blueprint.network, ForeignModel):
+                files.weights.verify()
+        except (CheckpointError, UnsupportedError):
+            raise unused.error from None
+        files.doubts.append(unused.doubt)
+        return family, blueprint
+    return _known(files, options, reserve)
+
+
+def _known(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
     if (family := detect(files, files.entry.family)) == THROUGH_TRANSFORMERS:
         return family, transformers_blueprint(files, choose_device(options.device), options.precision, reserve)
     return family, builder(family)(files)
 
 
-def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: Running) -> LocalEngine:
+def _engine(
+    entry: CatalogEntry, family: str, blueprint: Blueprint, described: dict[str, Any], running: Running
+) -> LocalEngine:
     tokenizer, formats = blueprint.tokenizer, blueprint.chat_formats
-    context_length, notes, context_note = blueprint.context_length, (*blueprint.notes, *running.notes), ""
+    context_length, notes, context_note = (
+        blueprint.context_length,
+        (*blueprint.notes, *described["doubts"], *running.notes),
+        "",
+    )
     if running.short_context and running.short_context < context_length:
         context_note = (
             f"{running.bound_by} holds {running.short_context:,} of the {context_length:,} tokens "
@@ -121,6 +144,7 @@ def _engine(entry: CatalogEntry, family: str, blueprint: Blueprint, running: Run
         end_token_id=next(iter(stop_ids), None),
         chat_template=blueprint.template.source if blueprint.template else None,
         **details,
+        **described,
     )
     width = blueprint.network.vocab_size
     prompter = Prompter(

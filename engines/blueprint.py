@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 from engines.errors import CheckpointError
 from engines.files import manifest
 from engines.files.model_files import ModelFiles
+from engines.files.weights import listed
 from engines.layers import Network
+from engines.protocol import Origin
 from engines.settings import Sampling
 from engines.text.chat_formats import ChatFormat, Continuation, Template, Transcript
 from engines.text.tokenizer import Tokenizer
@@ -30,6 +32,7 @@ class Blueprint:
     start_id: int | None = None  # what came before each text in training, if that is known
     empty_prompt_id: int | None = None  # stands for an empty prompt, which is otherwise refused
     notes: tuple[str, ...] = ()
+    origins: tuple[Origin, ...] = ()  # of its code, sizes and context, if they are not a family's
 
     @property
     def chat_formats(self) -> Mapping[str, ChatFormat]:
@@ -56,15 +59,26 @@ class Blueprint:
         named = [stop if isinstance(stop, int) else tokenizer.special.get(stop) for stop in stated.stop_tokens]
         texts = [str(stop) for stop, token in zip(stated.stop_tokens, named, strict=True) if token is None]
         stop_ids = [token for token in (*named, *self.stop_ids) if token is not None]
-        start = tokenizer.encode("") if self.start_id is None else [self.start_id]
+        start_id = self.start_id if stated.start_token is None else _state_start(tokenizer, stated.start_token, where)
+        start = tokenizer.start if start_id is None else [start_id]
         ends = {"bos_token": start[:1], "eos_token": stop_ids[:1]}
         spellings = {name: tokenizer.decode(ids, keep_special=True) for name, ids in ends.items()}
         return replace(
             self,
             context_length=context,
             stop_ids=stop_ids,
+            start_id=start_id,
             template=Template(stated.template, where, spellings) if stated.template else self.template,
             stop_strings=(*texts, *self.stop_strings),
             defaults=stated.sampling.over(self.defaults),
             notes=(*self.notes, *files.notes),
         )
+
+
+def _state_start(tokenizer: Tokenizer, stated: str | int | bool, where: str) -> int | None:
+    token = tokenizer.token_id(stated) if isinstance(stated, str) else None if stated is False else stated
+    if stated is not False and (token is None or not 0 <= token < tokenizer.size):
+        known = f" Its special tokens are: {listed(list(tokenizer.special))}." if tokenizer.special else ""
+        raise CheckpointError(f"`start_token` in {where} is {stated!r}, which is no token of {tokenizer.name}.{known}")
+    tokenizer.start_with([] if token is None else [token], where)
+    return token

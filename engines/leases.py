@@ -22,6 +22,7 @@ class Resident:
     reserved: int = 0
     leases: set["Lease"] = field(default_factory=set)
     leaving: bool = False  # it is to make room, so new leases are held back
+    outdated: bool = False  # its checkpoint has been saved again, which also holds them back
     held_back: set["Lease"] = field(default_factory=set)
     loaded_at: float = 0.0
     last_used: float = 0.0
@@ -37,13 +38,14 @@ class Resident:
 
     def admit(self, lease: "Lease") -> None:
         lease.resident, lease.since = self, time.monotonic()
-        (self.held_back if self.leaving else self.leases).add(lease)
+        (self.held_back if self.leaving or self.outdated else self.leases).add(lease)
 
     def pass_held_back(self, heir: "Resident") -> None:
         """To the model's next stay, or to this one if it need not leave after all."""
         self.leaving = False
-        while self.held_back:
-            heir.admit(self.held_back.pop())
+        waiting, self.held_back = self.held_back, set()
+        for lease in waiting:
+            heir.admit(lease)
 
 
 class Lease:

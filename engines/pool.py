@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 
 from engines.catalog import Catalog, CatalogEntry
 from engines.errors import BusyError, EngineError, LoadError
+from engines.files.stamps import saved_again
 from engines.leases import Lease, Resident
 from engines.loading import LoadOptions, load_entry
 from engines.machine import return_memory, total_memory, use_one_heap
@@ -72,11 +73,17 @@ class ModelPool:
     def lease(self, model_id: str, *, wait: bool = True) -> Lease:
         """Claim a catalog model, starting its load in the background unless it is loaded or loading.
 
-        Without `wait`, the load is refused at once if models in use hold the memory.
+        Without `wait`, the load is refused at once if models in use hold the memory. A model whose checkpoint has
+        been saved again is loaded again, once the replies in progress have ended.
         """
         entry, lease = self.catalog[model_id], Lease(self._changed, waits=wait)
+        outdated = (info := self._seen.get(entry.id)) and saved_again(info.stamps)
         with self._changed:
-            (self._residents.get(entry.id) or self._start_load(entry)).admit(lease)
+            resident = self._residents.get(entry.id) or self._start_load(entry)
+            if outdated and resident.engine.done() and info is self._seen[entry.id] and not resident.outdated:
+                resident.outdated = True
+                threading.Thread(target=self._retire, args=(resident,), name="terrarium-unload", daemon=True).start()
+            resident.admit(lease)
         return lease
 
     def info(self, model_id: str) -> ModelInfo | None:
@@ -108,6 +115,7 @@ class ModelPool:
         with self._changed:
             residents = [self._residents.pop(model_id) for model_id in self.loaded()]
             for resident in residents:
+                resident.outdated = False
                 resident.pass_held_back(resident)
             self._changed.notify_all()
         for resident in residents:
@@ -142,6 +150,14 @@ class ModelPool:
         if resident.held_back:
             resident.pass_held_back(self._start_load(resident.entry))
         self._changed.notify_all()
+
+    def _retire(self, resident: Resident) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not resident.leases or self._stopped)
+            if self._residents.get(resident.entry.id) is not resident:
+                return
+            self._remove(resident)
+        _close([resident])
 
     def _load(self, resident: Resident) -> None:
         entry = resident.entry

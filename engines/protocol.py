@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from engines.files.stamps import Stamp
 from engines.settings import Sampling
 
 if TYPE_CHECKING:
@@ -71,6 +72,19 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """One part of a loaded model, and where it came from."""
+
+    part: Literal["Code", "Sizes", "Checkpoint", "Tokenizer", "Start token", "Context", "Template"]
+    value: str
+    source: str = ""
+    inferred: bool = False  # no file states it
+
+    def __str__(self) -> str:
+        return f"{self.part}: {self.value}{self.source and ', from '}{self.source}{' (inferred)' * self.inferred}"
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     id: str
     family: str
@@ -96,6 +110,9 @@ class ModelInfo:
     remote: bool = False  # it runs on another server; a size that the server does not tell is 0
     unsupported_settings: tuple[str, ...] = ()  # fields of `Sampling` that are refused unless they are off
     compiled: bool = False  # its program was derived from its own forward pass
+    origins: tuple[Origin, ...] = ()
+    doubts: tuple[str, ...] = ()  # those of the notes that say how it may differ from the model that was trained
+    stamps: tuple[Stamp, ...] = field(default=(), repr=False, compare=False)  # of its checkpoint; not for visitors
 
 
 @dataclass(frozen=True)

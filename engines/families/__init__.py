@@ -12,29 +12,14 @@ from pathlib import PurePosixPath
 
 from engines.blueprint import Blueprint
 from engines.errors import CheckpointError, UnsupportedError
+from engines.files.checkpoint_names import FAMILY_OF_NAME
 from engines.files.model_files import ModelFiles
 from engines.files.weights import listed
 
 THROUGH_TRANSFORMERS = "transformers"
 _MODEL_TYPES = {"mistral": "llama", "qwen2": "llama", "qwen3": "llama"}
 
-#: Checkpoint names in order of preference, and the family that each implies.
-_NAMES: dict[str, str | None] = {
-    "ckpt.weights.h5": "sam",
-    "model.keras": None,
-    "QED-Base-v2.pt": "qed",
-    "checkpoint_current.pth": "aetheris",
-    "vocabfusion_pythia160m_fused.pt": "symbio",
-    "symbio_best.pt": "symbio",
-    "symbio_final.pt": "symbio",
-    "juliaslm_weights.npz": "juliaslm",
-    "svd_SVD-90_best.pt": "juliaslm",
-    "model.safetensors": None,
-    "model.safetensors.index.json": None,
-    "pytorch_model.bin": None,
-    "pytorch_model.bin.index.json": None,
-}
-USUAL_NAMES = tuple(_NAMES)
+USUAL_NAMES = tuple(FAMILY_OF_NAME)
 
 #: A key that only this family's checkpoints have.
 _MARKS = {
@@ -68,7 +53,7 @@ def detect(files: ModelFiles, stated: str | None = None) -> str:
     if (stated and stated not in _MARKS) or (not stated and named in families()):
         return named
     supported = ", ".join(sorted([*families(), *_MODEL_TYPES]))
-    implied = stated or _NAMES.get(PurePosixPath(files.checkpoint).name)
+    implied = stated or FAMILY_OF_NAME.get(PurePosixPath(files.checkpoint).name)
     if model_type and not implied and files.checkpoint.startswith(("model.safetensors", "pytorch_model")):
         return THROUGH_TRANSFORMERS  # decided before the keys, as many architectures share Llama's
     weights = files.weights

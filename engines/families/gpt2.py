@@ -1,7 +1,6 @@
 """GPT-2: learned positions, layer norms and biases throughout. It stores matrices [in, out]; nanoGPT, [out, in]."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from torch import Tensor
 
@@ -10,6 +9,7 @@ from engines.files import transformers_layout as layout
 from engines.files.config import Config
 from engines.files.model_files import ModelFiles
 from engines.files.weights import Weights
+from engines.finding.tokenizer import find_own_tokenizer
 from engines.layers import (
     AddPositions,
     Attention,
@@ -25,6 +25,7 @@ from engines.layers import (
     linear,
     split_table,
 )
+from engines.protocol import Origin
 
 _IMPLEMENTED = {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
 
@@ -77,11 +78,7 @@ def _nanogpt_config(weights: Weights) -> Config:
 
 
 def _nanogpt(files: ModelFiles, network: Network, context: int) -> Blueprint:
-    """Its character table lies with its data set, beside the output folder. Without one it used GPT-2's tokenizer."""
-    dataset = Config(files.weights.name, files.weights.extras).section("config").get("dataset")
-    data = files.source.path(files.checkpoint).parent.parent / "data" / Path(str(dataset)).name
-    standard = "openai-community/gpt2" if network.vocab_size >= 50257 else None
-    tokenizer = files.tokenizer(default=str(data) if (data / "meta.pkl").is_file() else standard)
+    tokenizer = find_own_tokenizer(files, network.vocab_size)
     end = tokenizer.token_id("<|endoftext|>")
     return Blueprint(
         architecture="GPT-2 (nanoGPT)",
@@ -90,4 +87,5 @@ def _nanogpt(files: ModelFiles, network: Network, context: int) -> Blueprint:
         tokenizer=tokenizer,
         stop_ids=[end],
         start_id=end,
+        origins=(Origin("Context", f"{context:,} tokens", f"`model_args` in {files.weights.name}"),),
     )

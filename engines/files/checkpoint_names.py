@@ -10,11 +10,39 @@ from pathlib import Path, PurePosixPath
 SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".npz", ".h5", ".keras")
 INDEX = ".index.json"
 SHARD = re.compile(r"-\d+-of-\d+")
+
+#: Checkpoint names in order of preference, and the family that each implies.
+FAMILY_OF_NAME: dict[str, str | None] = {
+    "ckpt.weights.h5": "sam",
+    "model.keras": None,
+    "QED-Base-v2.pt": "qed",
+    "checkpoint_current.pth": "aetheris",
+    "vocabfusion_pythia160m_fused.pt": "symbio",
+    "symbio_best.pt": "symbio",
+    "symbio_final.pt": "symbio",
+    "juliaslm_weights.npz": "juliaslm",
+    "svd_SVD-90_best.pt": "juliaslm",
+    "model.safetensors": None,
+    "model.safetensors.index.json": None,
+    "pytorch_model.bin": None,
+    "pytorch_model.bin.index.json": None,
+}
+
 # What trainers leave beside the weights: their own state, and tokenised data.
 _NOT_WEIGHTS = re.compile(
-    r"(training_args|opt|optim|optimizer|adamw?|scheduler|scaler|rng_state)([_-].*)?\.\w+"
+    r"(training_args|opt|optim|optimizer|adamw?|scheduler|scaler|rng_state|random_states)([_-].*)?\.\w+"
+    r"|.*(?<!and)(?<!with)[_.-](optim|optimizer)(_states?)?[\d_]*\.\w+"
     r"|(.*_)?(train|val|test|data|tokens)[\d_]*\.bin|.*(?<!\.pth)(?<!\.pt)\.tar"
 )
+_DATA_FOLDER = re.compile(r"(^|/)(data|datasets?|tokenizer)/")
+# How a pickle starts that is one tensor, or the state of an optimizer: {"state": {0: …
+_NO_MODEL = re.compile(rb"\x80\x02(ctorch\._utils\n|\}q\x00\(X\x05\0\0\0stateq\x01\}q\x02\(?K)")
+#: The names that training gives to the folders of its checkpoints.
+OUTPUT_FOLDER = re.compile(
+    r"(.*[_-])?(out|outputs?|logs?|runs?|results?|checkpoints?|ckpts?|weights|saved|saves?|version|d(?=\d))([\d_-].*)?",
+    re.IGNORECASE,
+)
+AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.IGNORECASE)
 _STEPS = (
     re.compile(r"(?:step|iter(?:ation)?)s?[_=-]?(\d+)(k(?![a-z]))?"),
     re.compile(r"(?:checkpoint|ckpt|epoch)[_=-]?(\d+)(k(?![a-z]))?"),
@@ -29,11 +57,23 @@ def is_checkpoint(name: str) -> bool:
 
 def checkpoints_among(names: Iterable[str]) -> list[str]:
     """In order of training step, then those without one. A sharded checkpoint counts once, by its index."""
-    found = [name for name in names if is_checkpoint(name) and not SHARD.search(name)]
-    found = [name for name in found if not _NOT_WEIGHTS.fullmatch(PurePosixPath(name).name)]
-    plain_steps = {step_of(name) for name in found if "ema" not in name} - {None}
-    found = [name for name in found if "ema" not in name or step_of(name) not in plain_steps]
-    return sorted(found, key=lambda name: (step_of(name) is None, step_of(name) or 0, name))
+    found = {name for name in names if is_checkpoint(name) and not SHARD.search(name)}
+    found -= {name for name in found if _NOT_WEIGHTS.fullmatch(PurePosixPath(name).name.lower())}
+    found -= {name.replace("model.safetensors", "pytorch_model.bin") for name in found if "model.safetensors" in name}
+    found = {name for name in found if not _DATA_FOLDER.search(name)} or found
+    return sorted(found, key=lambda name: (step_of(name) is None, step_of(name) or 0, not AVERAGED.search(name), name))
+
+
+def may_hold_a_model(path: Path) -> bool:
+    """False for a healthy file of another kind. A damaged checkpoint passes, so that it is named as such."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+    except OSError:
+        return True
+    if start.startswith(b"PK"):
+        return not _NO_MODEL.search(start)
+    return path.suffix.lower() != ".bin" or start.startswith(b"\x80\x02\x8a") or path.name.endswith("_model.bin")
 
 
 def step_of(name: str) -> int | None:

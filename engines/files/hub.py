@@ -31,17 +31,17 @@ class Repository(Source):
         try:
             timeout = _LISTING_SECONDS_IF_CACHED if cached else _LISTING_SECONDS
             listing = HfApi().model_info(repo, timeout=timeout)
-            self._snapshot = self._cache / "snapshots" / str(listing.sha)
+            self.root = self._cache / "snapshots" / str(listing.sha)
             self.names = {file.rfilename for file in listing.siblings or ()}
         except Exception as error:
             self._outage = self._explain(error)
             if cached is None:
                 raise self._outage from error
-            self._snapshot = cached
+            self.root = cached
             self.names = {file.relative_to(cached).as_posix() for file in cached.rglob("*") if file.is_file()}
 
     def path(self, name: str) -> Path:
-        return self._snapshot / name if (self._snapshot / name).is_file() else self._download(name)
+        return self.root / name if (self.root / name).is_file() else self._download(name)
 
     def refetch(self, name: str) -> bool:
         if self._outage or name in self._fetched:

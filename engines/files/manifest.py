@@ -1,6 +1,7 @@
 """`terrarium.toml`: what a folder says about its model where the files alone do not."""
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,10 @@ from engines.settings import Sampling
 
 NAME = "terrarium.toml"
 FORMAT_VERSION = 1
-_KEYS = ("version", "checkpoint", "tokenizer", "context_length", "template", "stop_tokens", "compile", "sampling")
+_KEYS = (
+    *("version", "model", "sizes", "checkpoint", "tokenizer", "start_token", "context_length", "template"),
+    *("stop_tokens", "compile", "sampling"),
+)
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,23 @@ class Manifest:
     stop_tokens: tuple[str | int, ...] = ()
     sampling: Sampling = field(default_factory=Sampling)
     compile: bool = True
+    model: str | None = None  # a class of the folder's code: "GPT" or "gpt.py:GPT"
+    sizes: Mapping[str, Any] = field(default_factory=dict)  # its arguments, or its configuration's
+    start_token: str | int | bool | None = None  # False: there is none
+
+
+def manifest_name(source: Source) -> str | None:
+    """Windows' editors change the case of a name, and add `.txt` unseen."""
+    found = sorted((name for name in source.names if name.lower() in (NAME, f"{NAME}.txt")), key=len)
+    if len(found) > 1:
+        raise CheckpointError(f"{source.label} has both {found[0]} and {found[1]}. Keep one, as {NAME}.")
+    return found[0] if found else None
 
 
 def read_manifest(source: Source) -> Manifest:
-    if NAME not in source.names or not source.path(NAME).stat().st_size:
+    if not (name := manifest_name(source)) or not source.path(name).stat().st_size:
         return Manifest()
-    config = Config(source.describe(NAME), source.read(NAME, _parse))
+    config = Config(source.describe(name), source.read(name, _parse))
     if config.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise config.invalid("version", f"{FORMAT_VERSION} for this release")
     if unknown := sorted(config.values.keys() - set(_KEYS)):
@@ -49,6 +64,8 @@ def read_manifest(source: Source) -> Manifest:
     stops = stops if isinstance(stops, list) else [stops]
     if not all(type(stop) is int or (isinstance(stop, str) and stop) for stop in stops):
         raise config.invalid("stop_tokens", "a list of strings or token ids")
+    if (start := config.get("start_token")) is True or start == "" or not isinstance(start, str | int | None):
+        raise config.invalid("start_token", "a token, its id, or false")
     template = text("template")
     if template is not None and "{" not in template:
         template = source.read(file_name("template") or "", read_text)
@@ -66,6 +83,9 @@ def read_manifest(source: Source) -> Manifest:
         stop_tokens=tuple(stops),
         sampling=sampling,
         compile=config.flag("compile", True),
+        model=file_name("model"),
+        sizes=config.section("sizes").values,
+        start_token=start,
     )
 
 

@@ -1,18 +1,29 @@
 """A place that holds a model's files: a folder here, or a repository on the hub."""
 
+import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 from engines.errors import CheckpointError, EngineError, SourceError
+from engines.files.checkpoint_names import checkpoints_among, may_hold_a_model
 
 T = TypeVar("T")
 _LFS_POINTER = b"version https://git-lfs"
+_SMALL_FILE = re.compile(r"[^/]+\.(json|ya?ml|toml|txt|model)")
+_NEAR, _DEEPEST, _MOST_DEEP_ENTRIES = 2, 5, 50_000
+_PASSED_OVER = ("__pycache__", "node_modules", "site-packages", "wandb")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
 
 class Source(ABC):
     label: str  # for messages
+    root: Path  # where its files lie, once they are on this disk
     names: Collection[str]  # relative, with forward slashes
 
     @abstractmethod
@@ -22,6 +33,14 @@ class Source(ABC):
     def has(self, name: str) -> bool:
         """For a name that the user gave, which may lie deeper than `names` reaches."""
         return name in self.names
+
+    def checkpoints(self) -> list[str]:
+        return checkpoints_among(self.names)
+
+    def fetch_small_files(self) -> None:
+        """Those that the source's own code may open."""
+        for name in filter(_SMALL_FILE.fullmatch, self.names):
+            self.path(name)
 
     def refetch(self, name: str) -> bool:
         """Replace a copy that may be damaged, and say whether there was anything to replace."""
@@ -68,20 +87,52 @@ class Source(ABC):
 
 class Folder(Source):
     def __init__(self, folder: Path) -> None:
-        self._folder, self.label = folder, f"the folder {folder.name}"
-        # One level down is enough for `tokenizer/` and `checkpoints/`, and a folder of training data stays cheap.
-        files = (*folder.glob("[!.]*"), *folder.glob("[!.]*/[!.]*"))
-        self._paths = {file.relative_to(folder).as_posix(): file for file in files if file.is_file()}
+        self.root, self.label = folder, f"the folder {folder.name}"
+        self._paths = dict(_files_in(folder))
         self.names = self._paths.keys()
 
     def path(self, name: str) -> Path:
-        return self._paths.get(name, self._folder / name)
+        return self._paths.get(name, self.root / name)
 
     def has(self, name: str) -> bool:
         if (path := self.path(name)).is_file():
             self._paths[name] = path
         return name in self.names
 
+    def checkpoints(self) -> list[str]:
+        """Those in the folder or one level down, or else the deeper ones."""
+        found = [name for name in super().checkpoints() if may_hold_a_model(self.path(name))]
+        return [name for name in found if name.count("/") < _NEAR] or found
+
     def prefer(self, inner: str) -> None:
         """Let the files of an inner folder stand before this one's own."""
-        self._paths.update(Folder(self._folder / inner)._paths)
+        self._paths.update(Folder(self.root / inner)._paths)
+
+    def fall_back_on(self, inner: str, names: Iterable[str]) -> None:
+        """Let these files of an inner folder stand in where this one has none."""
+        for name in names:
+            if self.has(f"{inner}/{name}"):
+                self._paths.setdefault(name, self._paths[f"{inner}/{name}"])
+
+    def describe(self, name: str) -> str:
+        path = self.path(name)
+        return super().describe(path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else name)
+
+
+def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Nearest first. The deeper levels are bounded, so that a folder of training data stays cheap."""
+    waiting, deep_entries = deque([""]), 0
+    while waiting and deep_entries < _MOST_DEEP_ENTRIES:
+        depth = (inner := waiting.popleft()).count("/")
+        with suppress(OSError), os.scandir(folder / inner) as listing:
+            entries = list(islice(listing, None if depth < _NEAR else _MOST_DEEP_ENTRIES // 10))
+            deep_entries += len(entries) * (depth >= _NEAR)
+            if inner and any(entry.name in _ENVIRONMENT_MARKS for entry in entries):
+                continue
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.name.startswith(".") and entry.name != ".hydra":
+                    continue
+                if entry.is_file():
+                    yield inner + entry.name, Path(entry.path)
+                elif depth < _DEEPEST and entry.name not in _PASSED_OVER:
+                    waiting.append(f"{inner}{entry.name}/")

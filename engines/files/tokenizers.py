@@ -3,16 +3,18 @@
 import json
 import pickle
 from collections.abc import Sequence
-from fnmatch import fnmatch
+from fnmatch import filter as filter_names
 from pathlib import Path
-from typing import Any, NoReturn
 
+from engines.errors import CheckpointError
 from engines.files.config import parse_config
 from engines.files.sources import Source
 from engines.files.text import read_text
-from engines.text.character_tokenizer import CharacterTokenizer
+from engines.files.tiktoken_files import PickledEncoding, has_ranks, read_ranks
+from engines.scripts.reading import Code
 from engines.text.hub_tokenizer import HubTokenizer
 from engines.text.sentencepiece_tokenizer import SentencePieceTokenizer
+from engines.text.table_tokenizers import table_tokenizer
 from engines.text.tokenizer import Tokenizer
 
 #: Where to look, in this order, when a family names no file of its own.
@@ -20,18 +22,32 @@ ANY_TOKENIZER = (
     *("tokenizer.json", "tokenizer/tokenizer.json", "tokenizer.model", "*.model", "vocab.json", "*-vocab.json"),
     *("char*.json", "stoi.json", "meta.json", "meta.pkl"),
 )
+#: What else a training script may have left, at any depth.
+TRAINING_TOKENIZERS = (
+    *("*tokenizer*.json", "*tokenizer*.pkl", "*.tiktoken", "*.model", "*vocab*.json", "*vocab*.pkl", "*vocab*.txt"),
+    *("*meta.pkl", "*char*.json", "*stoi.json", "*itos.json", "*word*.json", "*word*.pkl", "*words.txt", "*dict*.json"),
+)
+
+
+def tokenizer_names(source: Source, patterns: Sequence[str]) -> list[str]:
+    names = [name for name in source.names if not name.endswith(("_config.json", "_map.json"))]
+    names.sort(key=lambda name: (name.count("/"), name))
+    return list(dict.fromkeys(name for pattern in patterns for name in filter_names(names, pattern)))
 
 
 def find_tokenizer(source: Source, patterns: Sequence[str]) -> str | None:
-    names = sorted(source.names, key=lambda name: (name.count("/"), name))
-    return next((name for pattern in patterns for name in names if fnmatch(name, pattern)), None)
+    return next(iter(tokenizer_names(source, patterns)), None)
 
 
 def read_tokenizer(source: Source, name: str, label: str, extra_special: Sequence[str], add_start: bool) -> Tokenizer:
+    if name.endswith(".tiktoken") or (name.endswith(".model") and source.read(name, has_ranks)):
+        return source.read(name, lambda path: read_ranks(path, label, Code(source)))
     if name.endswith(".model"):
         return source.read(name, lambda path: SentencePieceTokenizer(label, path, add_start=add_start))
     if name.endswith(".pkl"):
-        return source.read(name, lambda path: CharacterTokenizer(label, _plain_pickle(path)))
+        return source.read(name, lambda path: _read_pickle(path, label))
+    if name.endswith(".txt"):
+        return source.read(name, lambda path: table_tokenizer(label, _first_words(read_text(path))))
     if name.endswith("vocab.json"):
         merges = name.removesuffix("vocab.json") + "merges.txt"
         if merges in source.names or source.read(name, _has_words):
@@ -42,7 +58,7 @@ def read_tokenizer(source: Source, name: str, label: str, extra_special: Sequenc
         text = read_text(path)
         if '"model"' in text and '"added_tokens"' in text:
             return HubTokenizer.from_json(label, text, extra_special)
-        return CharacterTokenizer(label, json.loads(text))
+        return table_tokenizer(label, json.loads(text))
 
     return source.read(name, read_json)
 
@@ -53,12 +69,27 @@ def _has_words(path: Path) -> bool:
     return isinstance(table, dict) and "Ġ" in table and " " not in table
 
 
+def _first_words(text: str) -> list[str]:
+    """One word a line, which its count may follow."""
+    return [line.split()[0] for line in text.split("\n") if line.strip()]
+
+
 class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> NoReturn:
-        raise pickle.UnpicklingError(f"it holds a Python object, {module}.{name}, instead of a plain table")
+    """With no class or function of its own choosing to call, a pickle can run no code."""
+
+    def find_class(self, module: str, name: str) -> type:
+        if (module, name) == ("tiktoken.core", "Encoding"):
+            return PickledEncoding
+        raise CheckpointError(
+            f"holds a Python object, {module}.{name}, instead of a plain table. To use it, write a tokenizer(folder) "
+            "in model.py that loads it, and add --trust-code."
+        )
 
 
-def _plain_pickle(path: Path) -> Any:
-    """nanoGPT's `meta.pkl`. With no class or function to call, a pickle can run no code."""
-    with path.open("rb") as file:
-        return _PlainUnpickler(file).load()
+def _read_pickle(path: Path, label: str) -> Tokenizer:
+    try:
+        with path.open("rb") as file:
+            content = _PlainUnpickler(file).load()
+    except CheckpointError as error:
+        raise CheckpointError(f"{label} {error}") from None
+    return content.tokenizer(label) if isinstance(content, PickledEncoding) else table_tokenizer(label, content)

@@ -15,6 +15,9 @@ _MOST_LISTED = 8
 class Weights:
     """`take` notes a misfit and returns a blank in its place, so that `verify` can list them all."""
 
+    module: torch.nn.Module | None = None  # if the whole model was pickled
+    choice = ""  # which weights these are, if the checkpoint holds several sets
+
     def __init__(self, name: str, tensors: Mapping[str, Tensor], extras: Mapping[str, Any]) -> None:
         self.name, self.extras = name, extras
         self.tensors = dict(tensors)

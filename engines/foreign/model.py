@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from engines.errors import GenerationError, LoadError, UnsupportedError
-from engines.foreign.user_code import blamed
+from engines.scripts.blame import blamed
 
 Forward = Callable[[np.ndarray], Any]  # from int64 ids [B, T]
 Step = Callable[[np.ndarray, Any], tuple[Any, Any]]  # from new ids [1, T] and a state, which is None at first
@@ -42,6 +42,8 @@ class ForeignModel:
 
     def inspect(self) -> None:
         """Learn the conventions of the forward pass from a short input."""
+        if self.vocab_size:
+            return
         length = min(_PROBE, self.window)
         with blamed(self.folder, LoadError):
             try:

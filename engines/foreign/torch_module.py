@@ -8,29 +8,22 @@ import numpy as np
 import torch
 
 from engines.files.checkpoints import plain_key
+from engines.files.shapes import misfits, outline_of, prefixes
 from engines.files.weights import Weights
 from engines.foreign.model import ForeignModel
 
 
 def load_weights(module: torch.nn.Module, weights: Weights) -> None:
-    """Every tensor must fit. A tied one may be stored under just one of its names."""
-    own, tensors = module.state_dict(), weights.tensors
-    wanted = {plain_key(key): key for key in own}
-    if not wanted.keys() & tensors.keys():  # a wrapper, such as a Lightning module, held it as an attribute
-        tensors = {key.partition(".")[2]: tensor for key, tensor in tensors.items()}
-        tensors = tensors if wanted.keys() & tensors.keys() else weights.tensors
-    found = {wanted[key]: tensor for key, tensor in tensors.items() if key in wanted}
-    filled = {own[key].data_ptr() for key in found}
-    problems = [f"{key} {list(own[key].shape)} is missing" for key in own if own[key].data_ptr() not in filled]
-    problems += [
-        f"{key} is {list(tensor.shape)}, not {list(own[key].shape)}"
-        for key, tensor in found.items()
-        if tensor.shape != own[key].shape
-    ]
-    problems += [f"{key} {list(tensor.shape)} is unexpected" for key, tensor in tensors.items() if key not in wanted]
-    if problems:
-        raise weights.refusal(problems)
-    module.load_state_dict(found, strict=False)
+    """Every tensor must fit. A tied one may be stored under just one of its names, and all under a prefix."""
+    own = outline_of(module)
+    prefix = next(
+        (each for each in prefixes(weights.tensors) if {each + key for key in own.shapes} & weights.tensors.keys()), ""
+    )
+    tensors = {key.removeprefix(prefix): tensor for key, tensor in weights.tensors.items()}
+    if problems := misfits(own, tensors):
+        raise weights.refusal([text for _, text in problems])
+    keys = {plain_key(key): key for key in module.state_dict()}
+    module.load_state_dict({keys[key]: tensor for key, tensor in tensors.items() if key in keys}, strict=False)
 
 
 def adapt(

@@ -13,7 +13,7 @@ from engines.errors import LoadError, UnsupportedError
 from engines.files import transformers_layout as layout
 from engines.files.model_files import ModelFiles
 from engines.foreign import torch_module
-from engines.foreign.user_code import blamed
+from engines.scripts.blame import blamed
 
 _DEFAULT_WINDOW = 2048  # for recurrent models, whose configuration names none
 

@@ -1,23 +1,20 @@
-"""Finds and runs a folder's `model.py`, and points its failures back at the user's own lines."""
+"""Finds and runs a folder's `model.py` that has `build` or `family`."""
 
 import ast
 import importlib.util
-import logging
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from engines.decoding.scheduler import is_out_of_memory
-from engines.errors import EngineError, LoadError, UnsupportedError
+from engines.errors import LoadError, UnsupportedError
 from engines.files.model_files import ModelFiles
 from engines.machine import compute_threads
+from engines.scripts.blame import blamed, is_own
 
-log = logging.getLogger(__name__)
 NAME = "model.py"
 _ENTRY_POINTS = ("family", "build")
 _importing = threading.Lock()
@@ -76,53 +73,45 @@ def imported(files: ModelFiles) -> Iterator[ModuleType]:
     with _importing:
         before, displaced = set(sys.modules), sys.modules.pop("model", None)
         sys.path.insert(0, str(path.parent))
+        sys.meta_path.insert(0, guard := _TrainingGuard(files))
         try:
             module = importlib.util.module_from_spec(importlib.util.spec_from_file_location("model", path))  # type: ignore[arg-type]
             sys.modules["model"] = module
             with blamed(path.parent, LoadError):
-                exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))  # never stale bytecode
+                if files.code.trains_when_imported(NAME):
+                    module = sys.modules["model"] = files.scripts.module(NAME)
+                else:  # from its source, never from stale bytecode
+                    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
                 yield module
         finally:
+            sys.meta_path.remove(guard)
             new = {
                 name: getattr(sys.modules.get(name), "__dict__", {}) for name in set(sys.modules) - before | {"model"}
             }
             # A folder without __init__.py has a path but no file.
             places = {name: [own.get("__file__"), *own.get("__path__", ())] for name, own in new.items()}
             for name in places:
-                if any(_is_own(place, path.parent) for place in places[name]):
+                if any(is_own(place, path.parent) for place in places[name]):
                     del sys.modules[name]
             sys.path.remove(str(path.parent))
             if displaced:
                 sys.modules["model"] = displaced
 
 
-@contextmanager
-def blamed(folder: Path, kind: type[EngineError]) -> Iterator[None]:
-    """Visitors are told the file and line. The host's log also gets the code and the exception's own words."""
-    try:
-        yield
-    except EngineError:
-        raise
-    except (Exception, SystemExit) as error:
-        if is_out_of_memory(error):
-            raise
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if _is_own(frame.filename, folder)]
-        words = "".join(traceback.format_exception_only(error)).rstrip()
-        lines = "".join(traceback.format_list(own or frames[-3:]))
-        marks = {} if kind is LoadError else {"may_quote_prompt": words.removeprefix(f"{type(error).__name__}: ")}
-        log.error("The model's code failed:\n%s%s", lines, words, extra=marks)
-        where = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
-        missing = f" (no module {error.name})" if isinstance(error, ModuleNotFoundError) else ""
-        if isinstance(error, ModuleNotFoundError) and any(folder.glob(f"{error.name}*")):
-            missing = f" (import {error.name} at the top of the file, not within a function)"
-        raise kind(
-            f"The model's code raised {type(error).__name__}{missing}{where}. The host's log has the details."
-        ) from error
+class _TrainingGuard:
+    """An import hook, by which a script that would train when imported gives its definitions alone."""
 
+    def __init__(self, files: ModelFiles) -> None:
+        self._files, self._thread = files, threading.current_thread()
 
-def _is_own(file: object, folder: Path) -> bool:
-    """A project's folder often holds its virtual environment, or even Terrarium itself."""
-    if not isinstance(file, str) or not (path := Path(file)).is_relative_to(folder):
-        return False
-    return "site-packages" not in path.relative_to(folder).parts and not path.is_relative_to(Path(__file__).parents[1])
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        code, file = self._files.code, f"{name.replace('.', '/')}.py"
+        if threading.current_thread() is self._thread and file in code.names and code.trains_when_imported(file):
+            return ModuleSpec(name, self, origin=file)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return self._files.scripts.module(str(spec.origin))
+
+    def exec_module(self, module: ModuleType) -> None:
+        """Each definition runs when it is first looked up."""

@@ -1,12 +1,15 @@
 """What the engine needs from a tokenizer, whichever library is behind it."""
 
+import codecs
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 #: A prompt in which it is settled what is control and what is not: a string is plain text, a number a special token.
 Parts = Sequence[str | int]
+#: Takes a reply's tokens one by one, and then None. It returns the whole characters that each completes.
+Reader = Callable[[int | None], str]
 
 
 class Tokenizer(ABC):
@@ -15,6 +18,9 @@ class Tokenizer(ABC):
     # Where the tokenizer's own file names such tokens, whether or not training used them.
     start_id: int | None = None
     end_id: int | None = None
+    file = ""  # its name in the model's folder, if it came from there
+    inferred = False  # no file of the model's names it
+    doubt = ""  # why it may not be the one of training
 
     def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
         self.name = name  # where it came from, for messages
@@ -87,6 +93,20 @@ class Tokenizer(ABC):
                 pieces.append(self.token_bytes(token, first=first))
             first = first and self.is_hidden(token)
         return b"".join(pieces).decode(errors="replace")
+
+    def reader(self, after: Sequence[int]) -> Reader:
+        """The text continues the tokens `after`: it keeps its first space, and may finish their last character."""
+        decoder, first = codecs.getincrementaldecoder("utf-8")(errors="replace"), all(map(self.is_hidden, after))
+        for token in after[-3:]:  # an unfinished character has three bytes at most
+            if not self.is_hidden(token):
+                decoder.decode(self.token_bytes(token))
+
+        def read(token: int | None) -> str:
+            nonlocal first
+            data, first = b"" if token is None else self.token_bytes(token, first=first), False
+            return decoder.decode(data, final=token is None)
+
+        return read
 
     @cached_property
     def longest_token(self) -> int:

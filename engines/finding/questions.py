@@ -1,0 +1,134 @@
+"""What the search tells its user: each message names the cause and the line to add."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
+
+from engines.errors import CheckpointError, LoadError, UnsupportedError
+from engines.files.manifest import NAME
+from engines.files.model_files import ModelFiles
+from engines.files.weights import listed
+from engines.finding import names
+from engines.finding.candidates import Candidate
+from engines.finding.fitting import Fit
+from engines.finding.records import Values
+from engines.finding.tables import UNKNOWN
+
+WRITE_BUILD = "If the model takes more than its sizes to build, write a build(folder) in model.py."
+
+
+class Question(CheckpointError):
+    """`answers` has the keys of terrarium.toml that would settle it, as far as they are known."""
+
+    def __init__(self, message: str, answers: Mapping[str, Any] = {}) -> None:
+        super().__init__(message)
+        self.answers = answers
+
+
+def plain_settings(fit: Fit) -> Values:
+    """Those that shape the model and can be written down."""
+    settings = fit.settings.items()
+    return {name: each for name, each in settings if fit.matters(name) and isinstance(each.value, int | float | str)}
+
+
+def summary(fit: Fit) -> str:
+    return repr(sorted((name, repr(each.value)) for name, each in fit.settings.items() if fit.matters(name)))
+
+
+def sizes_line(sizes: Mapping[str, Any]) -> str:
+    pairs = (f"{name} = {'N' if value is UNKNOWN else json.dumps(value)}" for name, value in sizes.items())
+    return f"sizes = {{ {', '.join(pairs)} }}"
+
+
+def ask_what_is_open(files: ModelFiles, fit: Fit) -> None:
+    stated, candidate = files.manifest.sizes, fit.maker.candidate
+    if not fit.maker.takes_anything and (strange := sorted(stated.keys() - fit.maker.defaults.keys())):
+        taken = ", ".join(fit.maker.defaults) or "none"
+        if strange := [name for name in strange if name not in files.scripts.overridden]:
+            raise CheckpointError(
+                f"`sizes` in {NAME} has `{strange[0]}`, which {candidate} does not take. It takes: {taken}."
+            )
+    if not fit.questions:
+        return
+    wrong = next((each for each in fit.contradicted if each.source == fit.stated[fit.questions[0]].source), None)
+    why = (
+        f"and {wrong.source} are not those of training, as the other sizes show" if wrong else "and no file records it"
+    )
+    sizes = {**stated, **dict.fromkeys(fit.questions, UNKNOWN)}
+    raise Question(
+        f"{candidate} fits {files.weights.name}, but {' and '.join(f'`{name}`' for name in fit.questions)} cannot be "
+        f"told from its shapes, {why}. Add this line to {NAME}, with N as it was in training: {sizes_line(sizes)}",
+        {"model": candidate.key, "sizes": {name: each.value for name, each in plain_settings(fit).items()} | sizes},
+    )
+
+
+def which(files: ModelFiles, first: Fit, second: Fit) -> Question:
+    one, other = first.maker.candidate, second.maker.candidate
+    if one != other:
+        lines = [f'model = "{each.key}"' for each in (one, other)]
+        return Question(
+            f"Both {one} and {other} fit {files.weights.name}, and they predict differently. "
+            f"Add one of these lines to {NAME}: {' or '.join(lines)}",
+            {"model": [one.key, other.key]},
+        )
+    ours, theirs = plain_settings(first), plain_settings(second)
+    differing = [name for name in ours if name in theirs and ours[name].value != theirs[name].value]
+    if not differing:
+        return Question(f"{one} fits {files.weights.name} in two ways, which predict differently. {WRITE_BUILD}")
+    options = []
+    for each in (ours, theirs):
+        line = sizes_line({**files.manifest.sizes, **{name: each[name].value for name in differing}})
+        options.append(f"{line} (as in {each[differing[0]].source})")
+    sizes = {name: each.value for name, each in ours.items()} | dict.fromkeys(differing, UNKNOWN)
+    return Question(
+        f"{one} fits {files.weights.name} at two sets of sizes, which predict differently. "
+        f"Add the line of training to {NAME}: {' or '.join(options)}",
+        {"model": one.key, "sizes": sizes},
+    )
+
+
+def doubts(fit: Fit) -> Iterator[str]:
+    """Values that training could have been given otherwise, with nothing to show for it."""
+    discredited = {each.source for each in fit.contradicted}
+    unsure = {
+        name: each
+        for name, each in plain_settings(fit).items()
+        if (each.overridable or each.source in discredited) and name.lower() not in names.CONTEXT
+    }
+    if sizes := {name: each.value for name, each in unsure.items() if not fit.leaves_trace(name)}:
+        sources = " and ".join(dict.fromkeys(unsure[name].source for name in sizes))
+        yield (
+            f"Some settings leave no trace in the checkpoint, and are taken from {sources}. Confirm or correct them "
+            f"in {NAME}: {sizes_line(sizes)}"
+        )
+
+
+def misfit(files: ModelFiles, fit: Fit) -> CheckpointError:
+    made = fit.builds.of(fit.values)
+    problems = [] if isinstance(made, Exception) else [text for _, text in made[1]]
+    sizes = {name: each.value for name, each in plain_settings(fit).items() if type(each.value) is int}
+    advice = f" If the code is still that of training, correct this line and add it to {NAME}: {sizes_line(sizes)}"
+    return CheckpointError(
+        f"{files.weights.name} does not fit {fit.maker.candidate}, the nearest class: {listed(problems, '; ')}."
+        + (advice if sizes else f" {WRITE_BUILD}")
+    )
+
+
+def no_class(files: ModelFiles, found: list[Candidate]) -> NoReturn:
+    others = f" These may: {listed([each.key for each in found])}." if found else ""
+    raise CheckpointError(
+        f"`model` in {NAME} names {files.manifest.model}, but no such class has the checkpoint's tensors.{others}"
+    )
+
+
+def not_trusted(files: ModelFiles, found: list[Candidate]) -> tuple[LoadError, str]:
+    """The refusal, and the warning in case a family can run it."""
+    code = f"{found[0].file} in {files.source.label}"
+    error = UnsupportedError(
+        f"{code} seems to be this model's code, and code runs only with the host's consent. If you trust it, start "
+        "Terrarium with --model for this source and add --trust-code."
+    )
+    return error, (
+        f"{code} was passed over, so this runs as a built-in family. If training changed that code, the replies are "
+        "wrong. Add --trust-code to run it."
+    )

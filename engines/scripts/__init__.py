@@ -1,0 +1,1 @@
+"""A training folder's Python files: read without running them, or run one definition at a time."""

@@ -1,0 +1,44 @@
+"""Points a failure of the user's code back at their own lines."""
+
+import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from engines.decoding.scheduler import is_out_of_memory
+from engines.errors import EngineError, LoadError
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def blamed(folder: Path, kind: type[EngineError]) -> Iterator[None]:
+    """Visitors are told the file and line. The host's log also gets the code and the exception's own words."""
+    try:
+        yield
+    except EngineError:
+        raise
+    except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if is_own(frame.filename, folder)]
+        words = "".join(traceback.format_exception_only(error)).rstrip()
+        lines = "".join(traceback.format_list(own or frames[-3:]))
+        marks = {} if kind is LoadError else {"may_quote_prompt": words.removeprefix(f"{type(error).__name__}: ")}
+        log.error("The model's code failed:\n%s%s", lines, words, extra=marks)
+        where = f" in {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+        missing = f" (no module {error.name})" if isinstance(error, ModuleNotFoundError) else ""
+        if isinstance(error, ModuleNotFoundError) and any(folder.glob(f"{error.name}*")):
+            missing = f" (import {error.name} at the top of the file, not within a function)"
+        raise kind(
+            f"The model's code raised {type(error).__name__}{missing}{where}. The host's log has the details."
+        ) from error
+
+
+def is_own(file: object, folder: Path) -> bool:
+    """A project's folder often holds its virtual environment, or even Terrarium itself."""
+    if not isinstance(file, str) or not (path := Path(file)).is_relative_to(folder):
+        return False
+    return "site-packages" not in path.relative_to(folder).parts and not path.is_relative_to(Path(__file__).parents[1])

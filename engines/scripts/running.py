@@ -1,0 +1,234 @@
+"""Runs a script's definitions and never its training.
+
+A script starts as an empty module. When a name is first looked up, the statements that set it are run, and they look up
+more. So a model's class brings its layers, constants and imports with it, and nothing else runs.
+"""
+
+import argparse
+import ast
+import builtins
+import copy
+import hashlib
+import posixpath
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from engines.errors import UnsupportedError
+from engines.scripts.reading import Code, words_in
+from engines.scripts.slices import (
+    DEFINITIONS,
+    IMPORTS,
+    bound_by,
+    is_main_guard,
+    last_name,
+    simple_statements,
+    slice_of,
+    without_guards,
+)
+
+_FLAGS = "_terrarium_flags"
+
+
+class Scripts:
+    """The folder's modules import each other here, apart from `sys.path`, so their names can be anything."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.recorded: Mapping[str, Any] = {}  # settings of training, which stand before flags' defaults and constants
+        self.packages: set[str] = set()  # imported from elsewhere
+        self.flag_files: set[str] = set()  # whose flags' defaults were used
+        self.overridden: set[str] = set()  # the names that took a recorded value
+        self.opened: dict[str, Script] = {}
+        self.named_files: set[str] = set()  # that the statements which ran may have read
+        self.quiet = False  # while a class is built at size after size
+        self.lock = threading.RLock()
+        self.prefix = "terrarium_code_" + hashlib.sha256(bytes(code.source.root)).hexdigest()[:8]
+
+    def module(self, name: str) -> ModuleType:
+        with self.lock:
+            if name not in self.opened:
+                self.opened[name] = Script(self, name)
+            return self.opened[name].view
+
+    def find_class(self, module: str, name: str) -> Any:
+        """What a pickle means by this name, or None. Its `__main__` was the training script."""
+        if module != "__main__" and (file := self.code.locate("", module)) and file.endswith(".py"):
+            files = [file]
+        elif module == "__main__" or not (module in sys.modules or find_spec(module.partition(".")[0])):
+            files = [f for f in self.code.nodes if module == "__main__" or f.endswith(f"/{module.split('.')[-1]}.py")]
+        else:
+            return None
+        versions = {
+            ast.dump(node): file
+            for file in sorted(files, key=lambda file: file in self.code.training_files)
+            for node in slice_of(without_guards(self.code.tree(file).body), name)[-1:]
+            if isinstance(node, DEFINITIONS) or len(files) == 1
+        }
+        chosen = [file for file in versions.values() if file in self.code.training_files] or list(versions.values())
+        found = [getattr(self.module(file), name) for file in chosen]
+        if len(found) > 1 and hasattr(found[0], "forward"):
+            raise UnsupportedError(
+                f"The checkpoint holds a {name}, which {' and '.join(chosen)} define differently. "
+                "Move the file that training did not use out of the folder."
+            )
+        return found[0] if found else None
+
+
+class Script:
+    def __init__(self, scripts: Scripts, name: str) -> None:
+        self._scripts, self._code, self.name = scripts, scripts.code, name
+        self._body = self._code.tree(name).body if name.endswith(".py") else []
+        if name in self._code.broken:
+            raise UnsupportedError(f"{name} is not valid Python: {self._code.broken[name]}. Correct it.")
+        self._names = {each for node in simple_statements(self._body) for each in bound_by(node)}
+        self._defined: set[str] = set()
+        self._path = self._code.source.path(name) if name.endswith(".py") else self._code.source.root / name
+
+        module = ModuleType(f"{scripts.prefix}.{name.removesuffix('.py').replace('/', '.')}")
+        self.values = vars(module)
+        outer = _Builtins({key: value for key, value in vars(builtins).items() if key not in self._names})
+        outer.script, outer["__import__"], outer[_FLAGS] = self, self._import, self._flags
+        outer["print"] = self._print
+        self.values.update(__file__=str(self._path), __builtins__=outer)
+        sys.modules[module.__name__] = module  # where dataclasses look; the folder's next load replaces it
+        self.view = ModuleType(module.__name__)
+        vars(self.view).update(__getattr__=self._attribute, __file__=str(self._path))
+
+    def look_up(self, name: str) -> Any:
+        """Raises KeyError for a name that the script does not have."""
+        with self._scripts.lock:
+            if name in self._names and name not in self._defined:
+                self._define(name)
+            if name in self.values:
+                return self.values[name]
+            if hasattr(builtins, name):
+                return getattr(builtins, name)
+            for node in simple_statements(self._body):
+                if isinstance(node, ast.ImportFrom) and node.names[0].name == "*" and not name.startswith("_"):
+                    module = self._import(node.module or "", fromlist=["*"], level=node.level)
+                    if hasattr(module, name):
+                        return self.values.setdefault(name, getattr(module, name))
+        raise KeyError(name)
+
+    def _attribute(self, name: str) -> Any:
+        if self.name.endswith(("__init__.py", "/")) or not self.name:
+            inner = self._code.locate(posixpath.join(posixpath.dirname(self.name), "_"), name, 1)
+            if inner is not None and (name not in self._names or name in self._defined - self.values.keys()):
+                return self._scripts.module(inner)
+        try:
+            return self.look_up(name)
+        except KeyError as error:
+            if error.args != (name,):
+                raise
+            raise AttributeError(f"{self.name} has no {name}") from None
+
+    def _define(self, name: str) -> None:
+        unguarded = [node for node in self._body if not is_main_guard(node)]
+        statements = slice_of(unguarded, name) or slice_of(without_guards(self._body), name)
+        if self._code.trains(statements):
+            raise UnsupportedError(
+                f"The model needs `{name}`, which {self.name} gets only by training. Give it a value of its own there."
+            )
+        match statements:
+            case [ast.Assign(value=ast.Constant(value=value))] if type(self._scripts.recorded.get(name)) is type(value):
+                if isinstance(value, int | float):
+                    self.values[name] = self._scripts.recorded[name]
+                    self._defined.add(name)
+                    self._scripts.overridden.add(name)
+                    return
+        before = set(self.values)
+        self._defined.add(name)
+        try:
+            for node in statements:
+                self._run(node)
+        except BaseException:
+            self._defined.discard(name)
+            self.values.pop(name, None)
+            raise
+        finally:  # a name that was set along the way may have statements of its own
+            for other in (self.values.keys() & self._names) - before - self._defined:
+                del self.values[other]
+
+    def _run(self, node: ast.stmt) -> None:
+        if isinstance(node, DEFINITIONS) and "jit" in ast.unparse(node):  # TorchScript reads the module's own names
+            for word in set(words_in(ast.walk(node))):
+                if any(isinstance(each, (*DEFINITIONS, *IMPORTS)) for each in slice_of(self._body, word)):
+                    with suppress(KeyError):
+                        self.look_up(word)
+        futures = [each for each in self._body if isinstance(each, ast.ImportFrom) and each.module == "__future__"]
+        program = ast.Module([*futures, _Adapter(self).visit(copy.deepcopy(node))], [])
+        exec(compile(ast.fix_missing_locations(program), self._path, "exec", dont_inherit=True), self.values)
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
+    ) -> ModuleType:
+        top = name.partition(".")[0]
+        place = self._code.locate(self.name, name, level)
+        # As in Python, a folder without __init__.py gives way to an installed package.
+        if place is not None and (level or place.endswith(".py") or not _is_installed(top)):
+            return self._scripts.module(place if fromlist else self._code.locate(self.name, top) or place)
+        module = builtins.__import__(name, globals, locals, fromlist or (), level)
+        self._scripts.packages |= {top} - sys.stdlib_module_names
+        return module
+
+    def _print(self, *values: object, **options: Any) -> None:
+        """Standard output may be a command's JSON."""
+        if not self._scripts.quiet:
+            print(*values, **{"file": sys.stderr, **options})
+
+    def _flags(self, parser: Any, method: str) -> Any:
+        """What `parse_args` gave in training, as far as that is known. The command line here is Terrarium's."""
+        if not isinstance(parser, argparse.ArgumentParser):
+            return getattr(parser, method)([])
+        defaults = {action.dest: parser.get_default(action.dest) for action in parser._actions}
+        recorded = {name: value for name, value in self._scripts.recorded.items() if name in defaults}
+        self._scripts.overridden |= recorded.keys()
+        if not recorded:
+            self._scripts.flag_files.add(self.name)
+        flags = argparse.Namespace(**defaults | recorded)
+        return flags if method == "parse_args" else (flags, [])
+
+    def file_named(self, text: str) -> str | None:
+        """A relative path meant the folder in which training ran, and the server runs in another."""
+        if "." not in text.strip("./") or len(text) > 200 or "\0" in text:
+            return None
+        for folder in (posixpath.dirname(self.name), ""):
+            if (name := posixpath.normpath(posixpath.join(folder, text))) in self._code.source.names:
+                self._scripts.named_files.add(name)
+                return str(self._code.source.path(name))
+        return None
+
+
+class _Builtins(dict[str, Any]):
+    """Python looks here for every name that a module lacks."""
+
+    script: Script
+
+    def __missing__(self, name: str) -> Any:
+        return self.script.look_up(name)
+
+
+class _Adapter(ast.NodeTransformer):
+    def __init__(self, script: Script) -> None:
+        self._script = script
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and last_name(node.func) in ("parse_args", "parse_known_args"):
+            return ast.copy_location(
+                ast.Call(ast.Name(_FLAGS, ast.Load()), [node.func.value, ast.Constant(node.func.attr)], []), node
+            )
+        return node
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        path = isinstance(node.value, str) and self._script.file_named(node.value)
+        return ast.copy_location(ast.Constant(path), node) if path else node
+
+
+def _is_installed(package: str) -> bool:
+    return package in sys.modules or bool((spec := find_spec(package)) and spec.origin)
