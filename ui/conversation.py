@@ -39,7 +39,7 @@ class Statistics(_Record):
 class Reply(_Record):
     model: str
     model_name: str
-    text: Text = ""  # exactly as the model wrote it, reasoning included
+    text: Text = ""  # as the model wrote it, reasoning included, after any opening marker that its template wrote
     kind: Literal["chat", "base"] = "chat"
     reasoning_markers: tuple[str, str] | None = None
     chat_format: str | None = None

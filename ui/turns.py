@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
 
-from engines import Delta, Engine, EngineError, ModelPool, Progress, Sampling
+from engines import Delta, Engine, EngineError, Fit, ModelPool, Progress, Sampling
 from hosting.admission import free_ticket
 from hosting.generation import capped, reply_reserve, served
 from hosting.places import Ticket
@@ -46,6 +46,7 @@ class TurnRunner:
         self.token_limit: int | None = None  # the host's, if it is below what the visitor asked for
         self.stirred = asyncio.Event()  # set by what should be shown without delay: the first token, and the end
         self._reply = self.turn.reply
+        self._opening = ""
         self._ticket = ticket or free_ticket()
         self._task = self._ticket.start(self._run(pool, choice, conversation))
 
@@ -90,6 +91,7 @@ class TurnRunner:
         fit = await asyncio.to_thread(engine.fit, messages, reserve, chat_format=reply.chat_format)
         statistics.prompt_tokens, statistics.context_length = len(fit.prompt_ids), info.context_length
         statistics.dropped_messages, statistics.dropped_characters = fit.dropped_messages, fit.dropped_characters
+        self._opening = _opened_reasoning(engine, fit)
 
         # The call renders and encodes the prompt, which is too slow for the event loop when the prompt is long.
         deltas = await asyncio.to_thread(engine.astream, fit.messages, sampling, chat_format=reply.chat_format)
@@ -102,7 +104,7 @@ class TurnRunner:
 
     def _add(self, delta: Delta, elapsed: float, *, slides: bool) -> None:
         reply, statistics = self._reply, self._reply.statistics
-        reply.text += delta.text
+        reply.text += self._opening + delta.text if delta.text and not reply.text else delta.text
         statistics.reply_tokens += delta.token_count
         # A stopped reply never gets the engine's own figures, so keep ours until those arrive.
         if statistics.first_token_seconds is None:
@@ -121,6 +123,19 @@ class TurnRunner:
         elif delta.finish_reason == "length":
             at_limit = slides or statistics.reply_tokens == reply.sampling.get("max_tokens")
             reply.ending = "token_limit" if at_limit else "context_full"
+
+
+def _opened_reasoning(engine: Engine, fit: Fit) -> str:
+    """The marker that opens reasoning, with the space after it, if the template has written it for the model.
+
+    The record takes it as the start of the reply, which is then whole wherever it is shown, saved or sent again.
+    """
+    info = engine.info
+    if not (info.reasoning_markers and info.kind == "chat" and fit.prompt_ids):
+        return ""
+    marker = info.reasoning_markers[0]
+    tail = engine.decode(fit.prompt_ids[-len(marker.encode()) - 8 :], keep_special=True)
+    return tail[tail.rindex(marker) :] if tail.rstrip().endswith(marker) else ""
 
 
 async def follow(*runners: TurnRunner) -> AsyncGenerator[None, None]:

@@ -23,6 +23,7 @@ from engines.foreign import user_code
 _SETTINGS = (
     *("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "added_tokens.json"),
     *("chat_template.jinja", manifest.NAME, "LICENSE", "LICENSE.md", "LICENSE.txt"),
+    *("special_tokens_map.json", "chat_template.json", "additional_chat_templates/default.jinja"),
 )
 _NAMED_BY_CODE = re.compile(r"\w[\w./-]*\.(json|ya?ml|toml|jinja)")
 _LARGEST_NAMED = 100_000  # bytes; a larger file that code names is more likely its data than its settings

@@ -17,7 +17,10 @@ from engines.protocol import Progress
 from engines.text.tokenizer import Tokenizer
 
 # Fetched before the weights, so that a cache that has the weights never lacks an optional file.
-_SETTINGS = ("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "chat_template.jinja")
+_SETTINGS = (
+    *("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "chat_template.jinja"),
+    *("special_tokens_map.json", "added_tokens.json", "chat_template.json", "additional_chat_templates/default.jinja"),
+)
 
 
 class ModelFiles:

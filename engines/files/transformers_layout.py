@@ -1,22 +1,26 @@
 """The conventions of a folder saved by `transformers`: tokenizer, template, stop tokens, defaults, rotary scaling."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from engines.blueprint import Blueprint
 from engines.errors import CheckpointError, RequestError, UnsupportedError
+from engines.files import manifest
 from engines.files.config import Config
 from engines.files.model_files import ModelFiles
+from engines.files.named_tokens import NamedTokens
 from engines.files.text import read_text
+from engines.files.tokenizer_settings import TokenizerSettings
 from engines.files.weights import Weights
 from engines.layers import Activation, Constant, Network, Rotary
 from engines.layers.positions import frequencies, llama3_frequencies, yarn_amplitude, yarn_frequencies
 from engines.settings import Sampling
 from engines.text.chat_formats import Template
-from engines.text.hub_tokenizer import HubTokenizer
 from engines.text.tokenizer import Tokenizer
+from engines.text.turn_ends import drops_messages, turn_ends
 
 if TYPE_CHECKING:
     from engines.foreign.model import ForeignModel
@@ -36,8 +40,7 @@ _ROTARY_KEYS = {
     "yarn": {"factor", "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"},
 }
 _COMMON_ROTARY_KEYS = {"type", "rope_type", "rope_theta", "partial_rotary_factor", "original_max_position_embeddings"}
-# Some chat models name only the end of a document as their end token, and would talk past their turn.
-_TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<|end|>")
+_TEMPLATE_FILES = ("additional_chat_templates/default.jinja", "chat_template.jinja")
 
 
 def unsupported(config: Config, key: str) -> UnsupportedError:
@@ -61,9 +64,16 @@ def read_activation(config: Config, key: str, default: str) -> Activation:
 
 
 def read_tables(weights: Weights, embedding: str, tied: bool, vocab: int, width: int) -> list[Tensor]:
-    """The embedding, and then the head unless they are tied."""
+    """The embedding, and then the head unless they are tied. As in transformers, a stored head that differs is used."""
     keys = f"{embedding}.weight", "lm_head.weight"
-    return [weights.take_tied(keys, vocab, width)] if tied else [weights.take(key, vocab, width) for key in keys]
+    if tied and (not all(key in weights for key in keys) or weights.same(*keys)):
+        return [weights.take_tied(keys, vocab, width)]
+    if keys[0] in weights and keys[1] not in weights:  # transformers would draw one at random
+        raise CheckpointError(
+            f"{weights.name} has no lm_head.weight. If the model uses its embedding as its head, set "
+            '"tie_word_embeddings": true in config.json. If not, save the whole model, with its head.'
+        )
+    return [weights.take(key, vocab, width) for key in keys]
 
 
 def read_rotary(config: Config, head_dim: int, context: int) -> Rotary:
@@ -97,53 +107,73 @@ def read_rotary(config: Config, head_dim: int, context: int) -> Rotary:
 
 
 def blueprint(
-    files: ModelFiles, architecture: str, network: "Network | ForeignModel", context_length: int
+    files: ModelFiles,
+    architecture: str,
+    network: "Network | ForeignModel",
+    context_length: int,
+    tokenizer: Tokenizer | None = None,
 ) -> Blueprint:
-    """Complete a network with what the folder says about text."""
-    config, generation = files.config("config.json"), files.config("generation_config.json")
-    settings = files.config("tokenizer_config.json")
-    add_start = settings.flag("add_bos_token", True)
-    tokenizer = files.tokenizer("tokenizer.json", "tokenizer.model", "vocab.json", add_start=add_start)
-    _complete_tokenizer(files, settings, tokenizer)
-    template = read_template(files)
+    """Complete a network with what the folder says about text. A `tokenizer` that is given is changed in place."""
+    config = files.config("config.json") if tokenizer is None else _script_config(files)
+    tokenizer = tokenizer or files.tokenizer("tokenizer.json", "tokenizer.model", "vocab.json")
+    generation, settings = files.config("generation_config.json"), TokenizerSettings(files, config, tokenizer)
+    spellings = settings.tokens.spellings
+    template = _template(files, spellings)
     source = template.source if template else ""
-    ends = [end_token(files), *(end for end in _TURN_ENDS if end in source)]
+    settings.apply(network.vocab_size, source)
+    end = tokenizer.token_id(spellings["eos_token"]) if spellings.get("eos_token") else tokenizer.end_id
+    stop_ids = [*_end_ids(config, generation, tokenizer), end]
+    if template:
+        ends, template.stop = turn_ends(template, tokenizer)
+        stop_ids += ends
+        if drops_messages(template):
+            files.notes.append(f"Its template leaves out what the user writes. Set template in {manifest.NAME}.")
     return Blueprint(
         architecture=architecture,
         network=network,
         context_length=context_length,
         tokenizer=tokenizer,
-        stop_ids=[*config.token_ids("eos_token_id"), *generation.token_ids("eos_token_id")]
-        + [tokenizer.token_id(end) for end in ends],
+        stop_ids=stop_ids,
+        stop_strings=_stop_strings(generation),
         template=template,
         start_id=_start_id(tokenizer, config, source),
         defaults=_read_defaults(generation),
-        reasoning_markers=("<think>", "</think>") if "</think>" in source else None,
+        reasoning_markers=template.reasoning_markers if template else None,
     )
 
 
-def _complete_tokenizer(files: ModelFiles, settings: Config, tokenizer: Tokenizer) -> None:
-    """Some of a tokenizer's behaviour lies in the files beside it."""
-    added = [*settings.section("added_tokens_decoder").values, *files.config("added_tokens.json").values.values()]
-    lacks_tokens = any(str(token).isdecimal() and int(token) >= tokenizer.size for token in added)
-    is_qwen = "Qwen" in str(settings.get("tokenizer_class"))  # which splits text by rules of its own
-    if "tokenizer.json" not in tokenizer.name and (lacks_tokens or is_qwen):
-        raise UnsupportedError(
-            f"{tokenizer.name} is only part of this model's tokenizer. Write a whole tokenizer.json with transformers: "
-            "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
-        )
-    if isinstance(tokenizer, HubTokenizer) and settings.get("legacy") is False:
-        tokenizer.space_only_at_the_start()
+def _script_config(files: ModelFiles) -> Config:
+    """Beside a user's own code, config.json may have any form."""
+    with suppress(CheckpointError):
+        config = files.config("config.json")
+        config.token_ids("bos_token_id")
+        config.token_ids("eos_token_id")
+        return config
+    return Config("config.json", {})
+
+
+def _end_ids(config: Config, generation: Config, tokenizer: Tokenizer) -> list[int]:
+    """generation_config.json outranks config.json, whose id is often a class's default, and so an ordinary token."""
+    chosen, older = generation.token_ids("eos_token_id"), config.token_ids("eos_token_id")
+    return [token for token in older if not chosen or token in tokenizer.special.values()] + chosen
+
+
+def _stop_strings(generation: Config) -> tuple[str, ...]:
+    given = generation.get("stop_strings", [])
+    texts = given if isinstance(given, list) else [given]
+    if not all(isinstance(text, str) and text for text in texts):
+        raise generation.invalid("stop_strings", "text or a list of texts")
+    return tuple(texts)
 
 
 def end_token(files: ModelFiles) -> str:
-    return _named_tokens(files.config("tokenizer_config.json")).get("eos_token", "")
+    return NamedTokens(files, {}).spellings.get("eos_token", "")
 
 
 def _start_id(tokenizer: Tokenizer, config: Config, template: str) -> int | None:
     """The token that the tokenizer adds, or else the one between documents."""
-    if added := tokenizer.encode(""):
-        return added[0]
+    if tokenizer.start:
+        return tokenizer.start[0]
     named = [token for token in config.token_ids("bos_token_id") if token in tokenizer.special.values()]
     # SmolLM2 calls the opening of a chat turn its start token.
     if named and tokenizer.decode(named, keep_special=True) not in template:
@@ -151,26 +181,28 @@ def _start_id(tokenizer: Tokenizer, config: Config, template: str) -> int | None
     return tokenizer.special.get("<|endoftext|>")
 
 
-def _named_tokens(settings: Config) -> dict[str, str]:
-    return {
-        key: value.get("content", "") if isinstance(value, dict) else value
-        for key, value in settings.values.items()
-        if key.endswith("_token") and isinstance(value, str | dict)
-    }
-
-
 def read_template(files: ModelFiles) -> Template | None:
-    settings = files.config("tokenizer_config.json")
-    named = _named_tokens(settings)
-    if (name := "chat_template.jinja") in files.source.names:
-        return Template(files.source.read(name, read_text), files.source.describe(name), named)
-    source = settings.get("chat_template")
-    if isinstance(source, list):
-        choices = {item.get("name"): item.get("template") for item in source if isinstance(item, dict)}
-        source = choices.get("default", source)
-    if source is not None and not isinstance(source, str):
-        raise settings.invalid("chat_template", "a template, or a list with one named default")
-    return Template(source, settings.name, named) if source else None
+    return _template(files, NamedTokens(files, {}).spellings)
+
+
+def _template(files: ModelFiles, spellings: Mapping[str, str]) -> Template | None:
+    if files.manifest.template:
+        return Template(files.manifest.template, files.source.describe(manifest.NAME), spellings)
+    if name := next((name for name in _TEMPLATE_FILES if name in files.source.names), None):
+        return Template(files.source.read(name, read_text), files.source.describe(name), spellings)
+    for settings in map(files.config, ("tokenizer_config.json", "chat_template.json")):
+        source = settings.get("chat_template")
+        if isinstance(source, list):
+            source = {str(item.get("name")): item.get("template") for item in source if isinstance(item, dict)}
+        if isinstance(source, dict):
+            source = source.get("default", source)
+        if source and not isinstance(source, str):
+            raise settings.invalid("chat_template", "a template, or a list with one named default")
+        if source:
+            return Template(source, settings.name, spellings)
+    if named := sorted(name for name in files.source.names if name.startswith("additional_chat_templates/")):
+        files.notes.append(f'It has no default template. To chat, set template = "{named[0]}" in {manifest.NAME}.')
+    return None
 
 
 def _read_defaults(generation: Config) -> Sampling:

@@ -4,7 +4,9 @@ import json
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Protocol
 
 import jinja2
@@ -16,6 +18,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from engines.errors import CheckpointError, RequestError
 from engines.protocol import Message
 from engines.text.tokenizer import Tokenizer
+
+_REASONING_TAG = re.compile(r"</?((?:\w+:)?(?:think|thinking|thought|reasoning))>")
 
 
 class ChatFormat(Protocol):
@@ -68,7 +72,29 @@ class Template:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiled template cannot be pickled."""
-        return Template, (self.source, self.name, self._variables)
+        return Template, (self.source, self.name, self._variables), {"stop": self.stop}
+
+    @cached_property
+    def reasoning_markers(self) -> tuple[str, str] | None:
+        tags = _REASONING_TAG.findall(self.source)
+        tag = "think" if "think" in tags else next(iter(tags), None)
+        return (f"<{tag}>", f"</{tag}>") if tag else None
+
+    @cached_property
+    def _opening(self) -> str:
+        """What opens reasoning, if the template writes it even before earlier replies. They must not repeat it."""
+        turns = [{"role": role, "content": f"Qz{role}"} for role in ("user", "assistant", "user")]
+        with suppress(RequestError):
+            before = self.render(turns).partition("Qzassistant")[0]
+            if (markers := self.reasoning_markers) and before.rstrip().endswith(markers[0]):
+                return before[before.rindex(markers[0]) :]
+        return ""
+
+    def render(self, messages: Sequence[Message], **variables: Any) -> str:
+        try:
+            return self._template.render(messages=list(messages), **self._variables | variables)
+        except Exception as error:  # the template is the model author's code, and may raise anything
+            raise RequestError(f"The model's chat template refused this conversation: {error}") from error
 
     def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
         # Special tokens in a message cross the template disguised, and are plain text on the other side.
@@ -81,12 +107,10 @@ class Template:
                 own_marker = message["role"] == "assistant" and not tokenizer.is_hidden(token)
                 return match[0] if own_marker else f"<{secret}:{token}>"
 
-            return {**message, "content": tokenizer.special_pattern.sub(disguise, message["content"])}
+            content = message["content"].removeprefix(self._opening if message["role"] == "assistant" else "")
+            return {**message, "content": tokenizer.special_pattern.sub(disguise, content)}
 
-        try:
-            text = self._template.render(messages=[disguised(message) for message in messages], **self._variables)
-        except Exception as error:  # the template is the model author's code, and may raise anything
-            raise RequestError(f"The model's chat template refused this conversation: {error}") from error
+        text = self.render([disguised(message) for message in messages])
         parts = [
             re.sub(rf"<{secret}:(\d+)>", lambda match: spelling[int(match[1])], part) if isinstance(part, str) else part
             for part in tokenizer.parse(text)

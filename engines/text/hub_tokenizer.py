@@ -1,9 +1,11 @@
 """Tokenizers run by the `tokenizers` library: `tokenizer.json`, or a vocabulary with its merges."""
 
+import json
 import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
@@ -20,12 +22,18 @@ _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
 class HubTokenizer(Tokenizer):
+    is_guessed = False  # the files gave only a vocabulary and merges, so its rules and special tokens are a guess
+
     def __init__(self, name: str, inner: tokenizers.Tokenizer, extra_special: Sequence[str] = ()) -> None:
         inner.no_padding()
         inner.no_truncation()
         inner.add_special_tokens([token for token in extra_special if inner.token_to_id(token) is None])
-        self._added = inner.get_added_tokens_decoder()
-        special = {index: token for index, token in self._added.items() if token.special}
+        self._adopt(name, inner)
+        self.start_with(_added_before(inner), name)
+
+    def _adopt(self, name: str, inner: tokenizers.Tokenizer) -> None:
+        self.added: dict[int, AddedToken] = inner.get_added_tokens_decoder()
+        special = {index: token for index, token in self.added.items() if token.special}
         unknown = getattr(inner.model, "unk_token", None) or "<unk>"
         size = max(inner.get_vocab().values()) + 1
         super().__init__(name, size, {token.content: i for i, token in special.items()}, inner.token_to_id(unknown))
@@ -33,19 +41,20 @@ class HubTokenizer(Tokenizer):
         # Special tokens are written as secret aliases and their usual spelling is plain text. The prompt is still
         # encoded in one piece, so the rules for spaces around special tokens hold.
         secret = secrets.token_hex(8)
-        self._alias = {index: f"<{secret}{index}>" for index in special}
-        inner.add_tokens(
-            [
-                AddedToken(self._alias[index], lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)
-                for index, token in special.items()
-            ]
-        )
+        aliases = {
+            (index, normalized): AddedToken(
+                f"<{secret}{index}{'n' * normalized}>", lstrip=token.lstrip, rstrip=token.rstrip, normalized=normalized
+            )
+            for index, token in special.items()
+            for normalized in {False, token.normalized}
+        }
+        inner.add_tokens(list(aliases.values()))
         inner.encode_special_tokens = True
-        self._real_id = {inner.token_to_id(alias): index for index, alias in self._alias.items()}
+        self._alias = {key: alias.content for key, alias in aliases.items()}
+        self._real_id = {inner.token_to_id(alias): index for (index, _), alias in self._alias.items()}
         self._inner = inner
         decoder = repr(inner.decoder)
-        self._byte_level, self._byte_fallback = "ByteLevel" in decoder, "ByteFallback" in decoder
-        self.start_with(_added_before(inner), name)
+        self.byte_level, self._byte_fallback = "ByteLevel" in decoder, "ByteFallback" in decoder
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -71,30 +80,92 @@ class HubTokenizer(Tokenizer):
         inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         inner.decoder = decoders.ByteLevel()
         inner.add_special_tokens([token for token in vocab if re.fullmatch(r"<\|\w+\|>", token)])
-        return cls(name, inner, extra_special)
+        tokenizer = cls(name, inner, extra_special)
+        tokenizer.is_guessed = True
+        return tokenizer
+
+    def set_added(self, tokens: Sequence[AddedToken]) -> None:
+        """Make these the added tokens. New ones take the next ids."""
+        if [token.__getstate__() for token in tokens] != [token.__getstate__() for token in self.added.values()]:
+            self._rebuild(tokens)
+
+    def cut_words(self, pattern: str | None, *, composes: bool) -> None:
+        """Other rules for a bare vocabulary than GPT-2's."""
+        if composes:
+            self._inner.normalizer = normalizers.NFC()
+        if pattern:
+            words = pre_tokenizers.Split(tokenizers.Regex(pattern), "isolated")
+            as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+            self._inner.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
+
+    def prefix_words(self, prefix: bool) -> None:
+        """Whether byte-level BPE puts a space before a text."""
+        for step in _steps(self._inner.pre_tokenizer):
+            if isinstance(step, pre_tokenizers.ByteLevel):
+                step.add_prefix_space = prefix
+
+    def place_spaces(self, prefix: bool | None, *, after_special: bool) -> None:
+        """Give a text in SentencePiece's spelling a first space unless it has one. With None, the file says whether."""
+        inner = self._inner
+        marks = [step for step in _steps(inner.pre_tokenizer) if isinstance(step, pre_tokenizers.Metaspace)]
+        had = any(step.prepend_scheme != "never" for step in marks)
+        older = [step for step in _steps(inner.normalizer) if "▁" in repr(step)]
+        if is_older := bool(older) and inner.pre_tokenizer is None:  # its normalizer does what Metaspace now does
+            had = any(isinstance(step, normalizers.Prepend) for step in older)
+            others = [step for step in _steps(inner.normalizer) if repr(step) not in map(repr, older)]
+            inner.normalizer = normalizers.Sequence(others)
+            inner.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+            marks = [inner.pre_tokenizer]
+        prefix = had if prefix is None else prefix
+        for step in marks:
+            step.prepend_scheme = "never" if not prefix else "always" if after_special else "first"
+        if marks and prefix != had:
+            steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+            inner.decoder = decoders.Sequence([*steps, decoders.Strip(" ", int(prefix), 0)])
+        if is_older or prefix != had:
+            self._rebuild(list(self.added.values()))
 
     def space_only_at_the_start(self) -> None:
         """Older Llama files also put a space after every special token, which `legacy: false` turns off."""
-        if "Prepend" in repr(self._inner.normalizer):
-            self._inner.normalizer = normalizers.Sequence([])
-            self._inner.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+        self.place_spaces(None, after_special=False)
+
+    def _rebuild(self, tokens: Sequence[AddedToken]) -> None:
+        """The library cannot take back a token, and the aliases hold the next ids."""
+        inner = tokenizers.Tokenizer.from_str(json.dumps(json.loads(self._inner.to_str()) | {"added_tokens": []}))
+        inner.add_tokens(list(tokens))
+        start, source, inferred = self.start, self.start_source, self.start_inferred
+        self._adopt(self.name, inner)
+        self.start_with(start, source, inferred=inferred)
 
     def _encode(self, parts: Parts) -> list[int]:
-        text = "".join(part if isinstance(part, str) else self._alias[part] for part in parts)
+        special = [part for part in parts if isinstance(part, int)]
+        ids = self._encode_aliased(parts, normalized=True)
+        # A normalizer that prepends a space hides a `normalized` token that follows a word.
+        if special and sum(token in self._real_id for token in ids) < len(special):
+            ids = self._encode_aliased(parts, normalized=False)
+        return [self._real_id.get(token, token) for token in ids]
+
+    def _encode_aliased(self, parts: Parts, *, normalized: bool) -> list[int]:
+        text = "".join(
+            part if isinstance(part, str) else self._alias[part, normalized and self.added[part].normalized]
+            for part in parts
+        )
         # The batch form releases the GIL, so a long prompt does not pause the decode loop.
         (encoding,) = self._inner.encode_batch_fast([text], add_special_tokens=False)
-        return [self._real_id.get(token, token) for token in encoding.ids]
+        return encoding.ids
 
     def token_id(self, text: str) -> int | None:
         return self._inner.token_to_id(text)
 
     def _spelling(self, token: int) -> str:
+        if (added := self.added.get(token)) and added.special:
+            return added.content  # the library would give it as normalized
         return self._inner.id_to_token(token) or ""
 
     def _token_bytes(self, token: int, first: bool) -> bytes:
         spelling, decoder = self._spelling(token), self._inner.decoder
-        if self._byte_level:
-            is_bytes = token not in self._added and all(character in _BYTE_OF for character in spelling)
+        if self.byte_level:
+            is_bytes = token not in self.added and all(character in _BYTE_OF for character in spelling)
             return bytes(_BYTE_OF[character] for character in spelling) if is_bytes else spelling.encode()
         if self._byte_fallback and (match := _BYTE_TOKEN.fullmatch(spelling)) and int(match[1], 16) > 0x7F:
             return bytes.fromhex(match[1])
@@ -106,6 +177,13 @@ class HubTokenizer(Tokenizer):
         if first:
             return decoder.decode([spelling]).encode()
         return decoder.decode(["a", spelling]).removeprefix("a").encode()
+
+
+def _steps(stage: Any) -> list[Any]:
+    """A normalizer or pre-tokenizer as a list, whose members can be changed in place."""
+    if isinstance(stage, normalizers.Sequence | pre_tokenizers.Sequence):
+        return list(stage)  # type: ignore[arg-type]
+    return [] if stage is None else [stage]
 
 
 def _added_before(inner: tokenizers.Tokenizer) -> list[int]:

@@ -15,6 +15,7 @@ class Tokenizer(ABC):
     # Where the tokenizer's own file names such tokens, whether or not training used them.
     start_id: int | None = None
     end_id: int | None = None
+    splits_special = False  # whether even a raw prompt reads a special token's spelling as plain text
 
     def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
         self.name = name  # where it came from, for messages
@@ -50,6 +51,7 @@ class Tokenizer(ABC):
         return [self.special[piece] if index % 2 else piece for index, piece in enumerate(pieces) if piece]
 
     def encode(self, text: str, *, parse_special: bool = True, add_start: bool = True) -> list[int]:
+        parse_special = parse_special and not self.splits_special
         return self.encode_parts(self.parse(text) if parse_special else [text], add_start=add_start)
 
     def shrink(self, size: int) -> None:
