@@ -12,7 +12,7 @@ from engines.text.sentencepiece_tokenizer import SentencePieceTokenizer
 from engines.text.tokenizer import Tokenizer
 
 # transformers 4 added a start token for these classes unless told not to, so their models were trained with it.
-_ONCE_STARTED = ("", "Llama", "CodeLlama", "Gemma")
+_ONCE_STARTED = ("Llama", "CodeLlama", "Gemma")
 _WRITE_WHOLE = (
     "Write a whole tokenizer.json with transformers: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)."
 )
@@ -25,6 +25,7 @@ class TokenizerSettings:
         self._from_merges = isinstance(tokenizer, HubTokenizer) and tokenizer.is_guessed
         self._whole = isinstance(tokenizer, HubTokenizer) and not tokenizer.is_guessed
         self._declared = declared_class(self._settings, config)
+        self._once_started = self._declared in _ONCE_STARTED if self._declared else "model_type" in config.values
         self._name = class_in_use(self._declared, config, whole=not self._from_merges)
         self._class = CLASSES.get(self._name, PLAIN)
         if self._class.spaces == "pieces" and isinstance(tokenizer, HubTokenizer) and tokenizer.byte_level:
@@ -132,9 +133,9 @@ class TokenizerSettings:
             tokenizer.start_with([start] if wanted and start is not None else [], source)
             if wanted and start is None:
                 self._notes.append(f"{source} is true, but no start token is added. Name a bos_token that it has.")
-        elif isinstance(tokenizer, SentencePieceTokenizer) and self._declared in _ONCE_STARTED and not tokenizer.start:
+        elif isinstance(tokenizer, SentencePieceTokenizer) and self._once_started and not tokenizer.start:
             tokenizer.start_with([] if start is None else [start], tokenizer.name, inferred=start is not None)
 
 
 def _changed(token: AddedToken, **flags: bool) -> AddedToken:
-    return AddedToken(**token.__getstate__() | flags)
+    return AddedToken(**{**token.__getstate__(), **flags})

@@ -181,9 +181,8 @@ class HubTokenizer(Tokenizer):
 
 def _steps(stage: Any) -> list[Any]:
     """A normalizer or pre-tokenizer as a list, whose members can be changed in place."""
-    if isinstance(stage, normalizers.Sequence | pre_tokenizers.Sequence):
-        return list(stage)  # type: ignore[arg-type]
-    return [] if stage is None else [stage]
+    is_several = isinstance(stage, normalizers.Sequence | pre_tokenizers.Sequence)
+    return [] if stage is None else list(stage) if is_several else [stage]
 
 
 def _added_before(inner: tokenizers.Tokenizer) -> list[int]:

@@ -1,7 +1,6 @@
 """Tokenizers run by SentencePiece."""
 
 import re
-import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from engines.text.tokenizer import Parts, Tokenizer
 
 # A model is a protocol buffer, where a field that comes again overrides: normalizer_spec { add_dummy_prefix: … }.
 _SET_PREFIX = b"\x1a\x02\x18"
+_USER_DEFINED = b"\x15\0\0\0\0\x18\x04"  # the end of a piece: score: 0, type: USER_DEFINED
 
 
 class SentencePieceTokenizer(Tokenizer):
@@ -36,11 +36,11 @@ class SentencePieceTokenizer(Tokenizer):
         return {role: self._spelling(token) for role, token in ids.items() if token is not None}
 
     def user_defined(self) -> list[str]:
-        """The library does not tell them, but in the file such a piece is followed by a score of 0 and the type 4."""
-        inner, mark = self._inner, b"\x15" + struct.pack("<f", 0) + b"\x18\x04"
-        model = inner.serialized_model_proto()
-        unscored = (inner.id_to_piece(token) for token in range(self._pieces) if inner.get_score(token) == 0)
-        return [text for text in unscored if "▁" not in text and text.encode() + mark in model]
+        """The library does not list them, so they are found in the file: a length, the text, a score and the type."""
+        records = self._inner.serialized_model_proto().split(_USER_DEFINED)[:-1]
+        sized = ((record, size) for record in records for size in range(1, 128))
+        texts = (record[-n:].decode(errors="replace") for record, n in sized if record[-n - 2 : -n] == bytes([10, n]))
+        return [text for text in texts if "▁" not in text and self.token_id(text) is not None]
 
     def set_added(self, tokens: Sequence[AddedToken]) -> None:
         """These are cut out of a text before SentencePiece sees it. New ones take the next ids."""

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.page.site import Model, last_message
+from tests.support.scripted import CHATML
 
 
 def test_markup_in_a_message_or_a_reply_stays_text(serve, new_visitor):
@@ -46,6 +47,23 @@ def test_reasoning_folds_away_and_nothing_vanishes(visit):
     reply = visitor.ask("<think>never closed")
     expect(reply.get_by_text("never closed")).to_be_visible()
     assert visitor.copy() == "<think>never closed"
+
+
+def test_reasoning_that_the_template_opened_is_shown_saved_and_sent_again(visit):
+    options = {"reasoning_markers": ("<think>", "</think>"), "template": CHATML + "{{ '<think>\n' }}"}
+    model = Model("moss</think>the fern", options)
+    visitor = visit({"thinker": model})
+
+    def expect_apart(reply):
+        expect(reply.locator("> p")).to_have_text("the fern")
+        expect(reply.locator(".reasoning p")).to_have_text("moss")
+
+    expect_apart(visitor.ask("what grows"))
+    visitor.button("New chat").click()
+    visitor.on_chat("what grows")
+    expect_apart(visitor.replies.last)
+    visitor.ask("and then")
+    assert "assistant\n<think>\nmoss</think>the fern<|im_end|>" in model.prompts[-1]
 
 
 def test_a_base_model_is_shown_exactly_and_offers_its_formats(visit):

@@ -107,7 +107,15 @@ def engine_over(runner, tokenizer, formats, *, width, stop_ids=(), context_lengt
 
 
 def scripted_engine(
-    model_id, reply, *, context_length=2048, seconds_per_step=0.0, kind="chat", reasoning_markers=None, defaults=None
+    model_id,
+    reply,
+    *,
+    context_length=2048,
+    seconds_per_step=0.0,
+    kind="chat",
+    reasoning_markers=None,
+    defaults=None,
+    template=CHATML,
 ):
     """Says `reply`, a string or a function of the prompt's text, a byte at a time. NUL in it gives NaN logits."""
     tokenizer = HubTokenizer("bytes", byte_tokenizer())
@@ -116,7 +124,7 @@ def scripted_engine(
         prompt = b"".join(map(tokenizer.token_bytes, ids)).decode(errors="replace")
         return [byte or None for byte in (reply(prompt) if callable(reply) else reply).encode()]
 
-    chat, base = {"template": Template(CHATML, "test")}, {"continue": Continuation(), "transcript": Transcript()}
+    chat, base = {"template": Template(template, "test")}, {"continue": Continuation(), "transcript": Transcript()}
     return engine_over(
         ScriptedRunner(respond, tokenizer.size, END, seconds_per_step),
         tokenizer,
