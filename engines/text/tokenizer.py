@@ -21,6 +21,7 @@ class Tokenizer(ABC):
     file = ""  # its name in the model's folder, if it came from there
     inferred = False  # no file of the model's names it
     doubt = ""  # why it may not be the one of training
+    splits_special = False  # whether even a raw prompt reads a special token's spelling as plain text
 
     def __init__(self, name: str, size: int, special: Mapping[str, int], unknown_id: int | None) -> None:
         self.name = name  # where it came from, for messages
@@ -56,6 +57,7 @@ class Tokenizer(ABC):
         return [self.special[piece] if index % 2 else piece for index, piece in enumerate(pieces) if piece]
 
     def encode(self, text: str, *, parse_special: bool = True, add_start: bool = True) -> list[int]:
+        parse_special = parse_special and not self.splits_special
         return self.encode_parts(self.parse(text) if parse_special else [text], add_start=add_start)
 
     def shrink(self, size: int) -> None:
