@@ -15,6 +15,7 @@ from engines.decoding.scheduler import is_out_of_memory
 from engines.errors import EngineError, NotEnoughMemoryError, UnsupportedError
 from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, builder, detect
 from engines.files.model_files import ModelFiles
+from engines.files.opening import open_files
 from engines.foreign import user_code
 from engines.foreign.compiling import subject_of
 from engines.foreign.model import ForeignModel
@@ -48,7 +49,7 @@ def assemble(
 
 
 def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> LocalEngine:
-    files, options = ModelFiles(entry, USUAL_NAMES, starter.report), starter.options
+    files, options = open_files(entry, USUAL_NAMES, starter.report), starter.options
     compiles = options.compile and files.manifest.compile and not refusal
     family, blueprint = _draft(files, replace(options, precision="float32") if compiles else options, starter.reserve)
     if isinstance(network := blueprint.network, ForeignModel):

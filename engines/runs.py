@@ -13,7 +13,7 @@ from engines.files.sources import Folder
 if TYPE_CHECKING:
     from engines.catalog import CatalogEntry
 
-_LAST = re.compile(r"final|last|latest|current|^(pytorch_)?model$")
+_LAST = re.compile(r"final|last|latest|current|^(pytorch_|adapter_)?model$")
 
 
 def expand_run(entry: "CatalogEntry") -> list["CatalogEntry"]:

@@ -1,5 +1,7 @@
 """Packs the host's models: those on this disk as files, and those on the hub by name."""
 
+import json
+import posixpath
 import re
 import shutil
 import tomllib
@@ -14,11 +16,14 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 
 from cli.options import UsageError
-from cli.space.needs import needs_of, tokenizer_files
+from cli.space.needs import Needs, needs_of, tokenizer_files
 from engines import Catalog, CatalogEntry, EngineError, LoadOptions, load_entry
 from engines.catalog import FORMAT_VERSION, HUB_SOURCE
-from engines.files.sources import Folder
+from engines.files.adapter_files import AdapterView
+from engines.files.adapter_settings import BASE_KEY
+from engines.files.sources import Folder, Source
 from engines.files.text import read_text
+from engines.files.views import View
 
 FOLDER, CATALOG = "models", "catalog.toml"
 _HUB_SECONDS = 15
@@ -36,9 +41,11 @@ class PackedModels:
         self._trust_code, self._include, self._unmatched = trust_code, include, set(include)
         self._packed: list[CatalogEntry] = []  # the local models, with their paths in the Space
         self._on_hub: dict[str, CatalogEntry] = {}
+        self._bases: dict[str, str] = {}  # the Space's folder for each local base of an adapter, by its folder here
 
         offered = Catalog.read(catalog, trust_code=trust_code)
         self.default = offered.with_first(sources, trust_code=trust_code).default
+        self._read_at_start = {self.default.source}  # with its base, if it is an adapter
         if catalog:
             self.files[CATALOG] = self._pack_catalog(catalog.expanduser(), offered)
             self.variables["TERRARIUM_CATALOG"] = CATALOG
@@ -50,7 +57,7 @@ class PackedModels:
         if not self.default.remote and HUB_SOURCE.fullmatch(self.default.source):
             self._on_hub[self.default.source] = self.default
         for entry in self._on_hub.values():
-            self._look_up(entry)
+            self._look_up(entry, preload=entry.source in self._read_at_start)
 
     def try_loading(self) -> None:
         """Load each local model from nothing but its packed files, as the Space will."""
@@ -59,6 +66,9 @@ class PackedModels:
             for name, file in self.files.items():
                 if isinstance(file, Path):
                     _link(file, root / name)
+                else:
+                    (root / name).parent.mkdir(parents=True, exist_ok=True)
+                    (root / name).write_bytes(file)
             for entry in self._packed:
                 beside = root / entry.tokenizer if entry.tokenizer else None
                 tokenizer = str(beside) if beside and beside.exists() else entry.tokenizer
@@ -103,9 +113,9 @@ class PackedModels:
         needs = [needs_of(member) for member in Catalog([entry])]  # a training run has several
         root, folder = needs[0].source.path("."), self._new_folder(entry.id)
         for need in needs:
-            self._add(folder, root, map(need.source.path, need.names))
-            self.files |= {f"{folder}/{name}": file for name, file in need.elsewhere.items()}
-            self.modules |= need.modules
+            self._add_needed(folder, need)
+        for view in (need.source for need in needs if isinstance(need.source, AdapterView)):
+            self._pack_base(view, folder, is_default=entry.source == self.default.source)
         for pattern in self._include:
             found = [file for file in root.glob(pattern) if file.is_file()]
             if found := [file for file in found if "/." not in f"/{file.relative_to(root).as_posix()}"]:
@@ -115,6 +125,20 @@ class PackedModels:
         self._packed.append(packed)
         return packed
 
+    def _pack_base(self, view: AdapterView, folder: str, is_default: bool) -> None:
+        """A base on this disk is packed once, and each adapter's settings are written anew to name it."""
+        base = view.base.entry
+        if not Path(base.source).is_absolute():
+            self._on_hub.setdefault(base.source, base)
+            self._read_at_start |= {base.source} if is_default else set()
+            return
+        if base.source not in self._bases:
+            self._bases[base.source] = self._new_folder(f"{base.id}-base")
+            self._add_needed(self._bases[base.source], needs_of(base))
+        name = PurePosixPath(folder, view.own.path(view.settings.file).relative_to(view.path(".")).as_posix())
+        settings = view.settings.config.values | {BASE_KEY: posixpath.relpath(self._bases[base.source], name.parent)}
+        self.files[str(name)] = json.dumps(settings, indent=2).encode()
+
     def _pack_tokenizer(self, path: Path, model_id: str) -> str:
         source = Folder(root := path if path.is_dir() else path.parent)
         if not (names := tokenizer_files(source)):
@@ -122,11 +146,17 @@ class PackedModels:
         self._add(folder := self._new_folder(f"{model_id}-tokenizer"), root, map(source.path, names))
         return folder
 
+    def _add_needed(self, folder: str, needs: Needs) -> None:
+        source, names = _stored(needs)
+        self._add(folder, source.path("."), map(source.path, names))
+        self.files |= {f"{folder}/{name}": file for name, file in needs.elsewhere.items()}
+        self.modules |= needs.modules
+
     def _add(self, folder: str, root: Path, files: Iterable[Path]) -> None:
         for file in sorted(files):
             if not file.is_relative_to(root) or ".." in file.relative_to(root).parts:
                 raise UsageError(f"{file} lies outside its model's folder, {root}. Move it in there.")
-            self.files[f"{folder}/{file.relative_to(root).as_posix()}"] = file
+            self.files.setdefault(f"{folder}/{file.relative_to(root).as_posix()}", file)
 
     def _new_folder(self, name: str) -> str:
         """A folder's name is its model's id. A comma would split it in a variable."""
@@ -134,7 +164,7 @@ class PackedModels:
         names = (wanted if copy == 1 else f"{wanted}-{copy}" for copy in count(1))
         return next(name for name in names if not any(file.startswith(f"{name}/") for file in self.files))
 
-    def _look_up(self, entry: CatalogEntry) -> None:
+    def _look_up(self, entry: CatalogEntry, preload: bool) -> None:
         repo = entry.source.partition(":")[0]
         try:
             listing = HfApi().model_info(repo, timeout=_HUB_SECONDS)
@@ -150,8 +180,17 @@ class PackedModels:
             self.notes.append(f"{repo} is private or gated. Add a token that can read it to the secrets, as HF_TOKEN.")
         needs = needs_of(entry)
         self.modules |= needs.modules
-        if entry is self.default and not closed and not re.search(r"[,\s]", "".join(needs.names)) and needs.names:
-            self.preload.append(f"{repo} {','.join(sorted(needs.names))}")
+        _, names = _stored(needs)
+        if preload and not closed and not re.search(r"[,\s]", "".join(names)) and names:
+            self.preload.append(f"{repo} {','.join(sorted(names))}")
+        if isinstance(needs.source, AdapterView):
+            self._look_up(needs.source.base.entry, preload)
+
+
+def _stored(needs: Needs) -> tuple[Source, set[str]]:
+    """An adapter or a GGUF file is read under names that its folder does not have."""
+    source = needs.source
+    return (source.own, source.stored(needs.names)) if isinstance(source, View) else (source, needs.names)
 
 
 def _link(file: Path, link: Path) -> None:

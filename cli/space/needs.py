@@ -14,7 +14,9 @@ from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, detect
 from engines.files import manifest
 from engines.files.checkpoint_names import INDEX, SHARD, checkpoints_among, is_checkpoint
 from engines.files.config import Config
+from engines.files.gguf_files import GgufFiles
 from engines.files.model_files import ModelFiles
+from engines.files.opening import open_files
 from engines.files.sources import Folder, Source
 from engines.files.text import read_text
 from engines.files.tokenizers import ANY_TOKENIZER
@@ -38,11 +40,13 @@ class Needs:
 
 def needs_of(entry: CatalogEntry) -> Needs:
     """Of a hub repository, this downloads only settings and code."""
-    files = ModelFiles(entry, USUAL_NAMES, lambda progress: None)
+    files = open_files(entry, USUAL_NAMES, lambda progress: None)
     source = files.source
     needs = Needs(source, {name for name in _SETTINGS if name in source.names} | tokenizer_files(source))
     if manifest.NAME in needs.names and source.path(manifest.NAME).stat().st_size:
         needs.names |= set(_named_by_manifest(source))
+    if isinstance(files, GgufFiles):  # its settings lie within it, and to read them would download it
+        return needs
 
     config = files.config("config.json")
     if has_code := user_code.entry_point(files):

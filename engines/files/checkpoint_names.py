@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".npz", ".h5", ".keras")
+SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".npz", ".h5", ".keras", ".gguf")
 INDEX = ".index.json"
 SHARD = re.compile(r"-\d+-of-\d+")
 # What trainers leave beside the weights: their own state, and tokenised data.
@@ -20,6 +20,7 @@ _STEPS = (
     re.compile(r"(?:checkpoint|ckpt|epoch)[_=-]?(\d+)(k(?![a-z]))?"),
     re.compile(r"(?<![v\d])(?<!\d\.)(\d+)(k)?(?:\.[a-z]\w*)+$"),  # model_500.pt, but not model-v2.pt
 )
+_QUANTISATION = re.compile(r"(?i)(b?fp?\d+|[it]?q\d\w*)\.gguf$")  # model-f16.gguf is not step 16
 _SETTLING_SECONDS = 5
 
 
@@ -38,6 +39,7 @@ def checkpoints_among(names: Iterable[str]) -> list[str]:
 
 def step_of(name: str) -> int | None:
     """The training step in a checkpoint's name or in its folder's, with 17k read as 17000."""
+    name = _QUANTISATION.sub(".gguf", name)
     match = next(filter(None, (pattern.search(name.lower()) for pattern in _STEPS)), None)
     return int(match[1]) * (1000 if match[2] else 1) if match else None
 
@@ -54,6 +56,10 @@ def is_whole(path: Path) -> bool:
                 header = json.loads(file.read(length := min(int.from_bytes(start, "little"), size)))
                 ends = [entry["data_offsets"][1] for key, entry in header.items() if key != "__metadata__"]
                 return size >= 8 + length + max(ends)
+        if start.startswith(b"GGUF"):
+            from engines.files.gguf_reader import is_whole_gguf
+
+            return is_whole_gguf(path)
         if start.startswith(b"\x89HDF"):
             import h5py
 

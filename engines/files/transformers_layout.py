@@ -32,6 +32,7 @@ _ACTIVATIONS: dict[str, Activation] = {
 _ROTARY_KEYS = {
     "default": set(),
     "linear": {"factor"},
+    "divided": {"divisors"},  # not transformers' own: a GGUF file has a divisor for each frequency
     "llama3": {"factor", "low_freq_factor", "high_freq_factor"},
     "yarn": {"factor", "attention_factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim", "truncate"},
 }
@@ -81,6 +82,8 @@ def read_rotary(config: Config, head_dim: int, context: int) -> Rotary:
     turns, amplitude = frequencies(head_dim, theta), 1.0
     if kind == "linear":
         turns = turns / scaling.number("factor")
+    elif kind == "divided":
+        turns = turns / turns.new_tensor(scaling.get("divisors"))
     elif kind == "llama3":
         low, high = scaling.number("low_freq_factor"), scaling.number("high_freq_factor")
         turns = llama3_frequencies(turns, scaling.number("factor"), trained, low, high)

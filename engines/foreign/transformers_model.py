@@ -3,7 +3,9 @@
 import inspect
 import logging
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -46,10 +48,8 @@ def transformers_blueprint(
     transformers.logging.disable_progress_bar()
     logging.getLogger("transformers.modeling_utils").addFilter(_is_no_load_report)
     with blamed(folder, LoadError):
-        module, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
+        module, report = _loader(files, folder, runs_code=needs_code and files.entry.trusted)(
             dtype=getattr(torch, precision),
-            trust_remote_code=files.entry.trusted,
             local_files_only=True,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # so that they are listed below
@@ -75,6 +75,21 @@ def transformers_blueprint(
     )
     model.framework = "transformers"
     return layout.blueprint(files, type(module).__name__.removesuffix("ForCausalLM"), model, window)
+
+
+def _loader(files: ModelFiles, folder: Path, runs_code: bool) -> Callable[..., Any]:
+    """It is given our tensors. From a folder it would take the usual file, whichever was chosen, and merge nothing."""
+    import transformers
+
+    if runs_code:  # which it finds only by the folder
+        return partial(transformers.AutoModelForCausalLM.from_pretrained, folder, trust_remote_code=True)
+    stated = files.config("config.json").values
+    changed = {key: stated[key] for key in ("vocab_size", "tie_word_embeddings") if key in stated}  # by an adapter
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **changed)
+    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if kind.config_class is config.sub_configs.get("text_config"):  # the language model within a larger one
+        config = config.get_text_config()
+    return partial(kind.from_pretrained, None, config=config, state_dict=dict(files.weights.tensors))
 
 
 def _is_mask(tensor: torch.Tensor) -> bool:
