@@ -15,7 +15,8 @@ from engines.files.views import View, ViewedFiles
 from engines.files.weights import Weights
 
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
-_TOKENIZER_SETTINGS, _TEMPLATE = "tokenizer_config.json", "chat_template.jinja"
+_TOKENIZER_SETTINGS = "tokenizer_config.json"
+_TEMPLATES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/default.jinja")
 _TOKENIZER = (*_VOCABULARIES, "merges.txt", "added_tokens.json", "special_tokens_map.json", _TOKENIZER_SETTINGS)
 
 
@@ -31,11 +32,11 @@ class AdapterView(View):
             opened.notes.append("The config.json beside the adapter was passed over for its base's, as PEFT does.")
         super().__init__(own, places, (opened.checkpoint, settings.file))
         self.has_tokenizer = any(name in places for name in _VOCABULARIES)
-        self.has_template = _TEMPLATE in places or (
+        self.has_template = any(name in places for name in _TEMPLATES) or (
             _TOKENIZER_SETTINGS in places and bool(opened.config(places[_TOKENIZER_SETTINGS][1]).get("chat_template"))
         )
         # The files of a tokenizer belong together: one of the base's would outrank or contradict the adapter's.
-        hidden = {*(_TOKENIZER if self.has_tokenizer else ()), *([_TEMPLATE] if self.has_template else ())}
+        hidden = {*(_TOKENIZER if self.has_tokenizer else ()), *(_TEMPLATES if self.has_template else ())}
         inherited = {name for name in base.source.names if not name.endswith(".py")} - hidden - places.keys()
         self._places |= {name: (base.source, name) for name in (*inherited, "config.json", base.checkpoint)}
 
@@ -52,7 +53,7 @@ class AdapterFiles(ViewedFiles):
 
     def __init__(self, opened: ModelFiles, settings: AdapterSettings, base: ModelFiles) -> None:
         super().__init__(opened, view := AdapterView(opened, settings, base))
-        self._opened, self.checkpoint = opened, base.checkpoint
+        self.checkpoint = base.checkpoint
         if manifest.NAME not in opened.source.names:
             self.manifest = replace(
                 base.manifest,
@@ -72,7 +73,7 @@ class AdapterFiles(ViewedFiles):
         return Config(config.name, dict.fromkeys(config.nulls) | config.values | changes)
 
     def fetch_checkpoint(self) -> list[str]:
-        self._opened.fetch_checkpoint()
+        super().fetch_checkpoint()
         return self.source.base.fetch_checkpoint()
 
     @cached_property
@@ -81,14 +82,13 @@ class AdapterFiles(ViewedFiles):
 
     @cached_property
     def _adapter(self) -> Adapter:
-        own, name = self._opened.source, self._opened.checkpoint
+        own, (name,) = self._opened.source, self._opened.fetch_checkpoint()
         tensors = own.read(name, partial(read_checkpoint, trusted=self.entry.trusted)).tensors
         return Adapter(own.describe(name), tensors, self.source.settings)
 
     @cached_property
     def _merged(self) -> tuple[Weights, dict[str, object]]:
         adapter, base = self._adapter, self.source.base
-        self.fetch_checkpoint()
         merged = adapter.merged_into(base.weights, base.config("config.json"))
         self.notes += base.notes
         return merged

@@ -77,6 +77,7 @@ class GgufFiles(ViewedFiles):
 
     @cached_property
     def weights(self) -> Weights:
+        self.fetch_checkpoint()
         network, _, quantisation = self.source.contents
         name = f"{self.source.describe(self.checkpoint)} (GGUF, {quantisation})"
         # A small file may hold a large model, and memory is reserved only once the weights have been read.

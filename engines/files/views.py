@@ -46,4 +46,7 @@ class ViewedFiles(ModelFiles):
     def __init__(self, opened: ModelFiles, view: View) -> None:
         """Takes over from `opened`, as opening a repository again would ask the hub again."""
         vars(self).update(vars(opened))
-        self.source = view
+        self._opened, self.source = opened, view
+
+    def fetch_checkpoint(self) -> list[str]:
+        return self._opened.fetch_checkpoint()
