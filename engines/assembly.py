@@ -17,6 +17,7 @@ from engines.decoding.scheduler import is_out_of_memory
 from engines.errors import CheckpointError, EngineError, NotEnoughMemoryError, UnsupportedError
 from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, builder, detect
 from engines.files.model_files import ModelFiles
+from engines.files.opening import open_files
 from engines.finding.own import built_blueprint, found_blueprint
 from engines.finding.search import CodeNotUsed, find_model
 from engines.foreign import user_code
@@ -52,7 +53,7 @@ def assemble(
 
 
 def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> LocalEngine:
-    files, options = ModelFiles(entry, USUAL_NAMES, starter.report), starter.options
+    files, options = open_files(entry, USUAL_NAMES, starter.report), starter.options
     compiles = options.compile and files.manifest.compile and not refusal
     family, blueprint = _draft(files, replace(options, precision="float32") if compiles else options, starter.reserve)
     if isinstance(network := blueprint.network, ForeignModel):

@@ -16,7 +16,7 @@ from engines.files.stamps import whole_stamp
 if TYPE_CHECKING:
     from engines.catalog import CatalogEntry
 
-_LAST = re.compile(r"final|last|latest|current|^(pytorch_)?model\.")
+_LAST = re.compile(r"final|last|latest|current|^(pytorch_|adapter_)?model\.")
 _STEP_WORD = re.compile(r"step|iter|epoch|checkpoint|ckpt", re.IGNORECASE)
 
 
