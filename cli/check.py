@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 from tqdm import tqdm
 
-from cli.evaluating import open_input
+from cli.evaluating import THREADS, open_input, use_threads
 from cli.options import Option, one_of, read_options, switch
 from cli.server_options import NO_COMPILE, load_options
 from engines import BACKENDS, PRECISIONS, Catalog, Finding, check_entry
@@ -29,6 +29,7 @@ OPTIONS = (
     Option("--precision", "TYPE", one_of(PRECISIONS), "default: float32", has_variable=False),
     Option("--backend", "NAME", one_of(BACKENDS), f"{', '.join(BACKENDS)} (default: auto)"),
     NO_COMPILE,
+    THREADS,
 )
 _LABELS = {"pass": "ok", "warn": "WARN", "fail": "FAIL", "skip": "-"}
 
@@ -37,6 +38,7 @@ def main(arguments: Sequence[str]) -> int:
     description = "Download a model if need be, and test that it is sound. The status is 1 if a check fails."
     given = read_options(OPTIONS, arguments, os.environ, description=description, command="check")
     logging.basicConfig(format="%(message)s")
+    use_threads(given)
     trust, text = given.get("trust_code", False), None
     entry = Catalog.read(given.get("catalog"), trust_code=trust).resolve(given["source"], trust_code=trust)
     options = load_options({"precision": "float32", **given})
@@ -55,8 +57,12 @@ def main(arguments: Sequence[str]) -> int:
     if given.get("json"):
         report = {"version": VERSION, "model": entry.id, "passed": not failed, "findings": list(map(asdict, findings))}
         print(json.dumps(report, indent=2))
+    elif failed:
+        print(f"\n{entry.name} failed: {', '.join(failed)}.")
+    elif doubted := [finding.title for finding in findings if finding.doubts_the_load]:
+        print(f"\n{entry.name} runs, but may not be the model that was trained. See: {', '.join(doubted)}.")
     else:
-        print(f"\n{entry.name} failed: {', '.join(failed)}." if failed else f"\n{entry.name} is sound.")
+        print(f"\n{entry.name} is sound.")
     return int(bool(failed))
 
 
@@ -69,8 +75,15 @@ def _paragraph(finding: Finding) -> str:
     ]
     if finding.advice:
         lines.append(textwrap.fill(f"{indent}Next: {finding.advice}", width, subsequent_indent=indent))
-    # A model's text must not steer the terminal.
-    shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in finding.sample)
-    for line in shown.splitlines():
+    for origin in finding.origins:
+        lines.append(
+            textwrap.fill(_inert(f"{indent}{origin}"), width, subsequent_indent=indent + "  ", break_on_hyphens=False)
+        )
+    for line in _inert(finding.sample).splitlines():
         lines += [f"{indent}| {part}" for part in textwrap.wrap(line, max(20, width - 8)) or [""]]
     return "\n".join(lines)
+
+
+def _inert(text: str) -> str:
+    """A model's text must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

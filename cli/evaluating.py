@@ -24,6 +24,7 @@ STANDARD_INPUT = "-"
 PROGRESS_SECONDS = 0.25
 
 _SHARED = {option.name: option for option in SERVE_OPTIONS}
+THREADS = _SHARED["threads"]
 MODEL_OPTIONS = (
     replace(_SHARED["model"], help="a catalog id, owner/repo, owner/repo:file, folder or file; repeat it to compare"),
     *(
@@ -42,10 +43,14 @@ MODEL_OPTIONS = (
 )
 
 
-def choose_models(given: Mapping[str, Any]) -> tuple[ModelPool, list[CatalogEntry]]:
-    """The models that `--model` names, a run being all its steps, or else the default. None is loaded yet."""
+def use_threads(given: Mapping[str, Any]) -> None:
     if "threads" in given:
         os.environ["TERRARIUM_THREADS"] = str(given["threads"])
+
+
+def choose_models(given: Mapping[str, Any]) -> tuple[ModelPool, list[CatalogEntry]]:
+    """The models that `--model` names, a run being all its steps, or else the default. None is loaded yet."""
+    use_threads(given)
     sources, trust = given.get("model", ()), given.get("trust_code", False)
     known = Catalog.read(given.get("catalog"), trust_code=trust)
     catalog = known.with_first(sources, trust_code=trust)

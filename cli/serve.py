@@ -32,6 +32,7 @@ def main(arguments: Sequence[str]) -> None:
     if settings.threads:
         os.environ["TERRARIUM_THREADS"] = str(settings.threads)
     logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")
+    logging.getLogger("engines.loading").setLevel(logging.INFO)  # it says what was loaded
 
     # A tunnel that outlived the server would publish whatever next took its port.
     with Lifetime(without_fail=_close_tunnels) as lifetime:

@@ -48,17 +48,15 @@ def assemble(
         raise NotEnoughMemoryError(f"Memory ran out while {entry.name} loaded. {LESS_MEMORY}") from error
     if engine.info.compiled:
         gc.collect()  # the model's own weights, which reference cycles hold
-        return_memory()
+    return_memory()
     return engine
 
 
 def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> LocalEngine:
     files, options = open_files(entry, USUAL_NAMES, starter.report), starter.options
     compiles = options.compile and files.manifest.compile and not refusal
-    family, blueprint = _draft(files, replace(options, precision="float32") if compiles else options, starter.reserve)
-    if isinstance(network := blueprint.network, ForeignModel):
-        network.inspect()
-    blueprint = blueprint.completed(files)
+    family, blueprint = draft(files, replace(options, precision="float32") if compiles else options, starter.reserve)
+    network = blueprint.network
     finish = partial(_engine, entry, family, blueprint, describe(files, family, blueprint))
     if not isinstance(network, ForeignModel):
         files.weights.verify()
@@ -81,7 +79,15 @@ def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> Local
     return finish(starter.foreign(network))
 
 
-def _draft(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
+def draft(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
+    """The name of its family, and all that is known of the model before a backend gets it."""
+    family, blueprint = _read(files, options, reserve)
+    if isinstance(blueprint.network, ForeignModel):
+        blueprint.network.inspect()
+    return family, blueprint.completed(files)
+
+
+def _read(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
     if entry_point := user_code.entry_point(files):
         with user_code.imported(files) as code:
             if entry_point == "build":

@@ -13,6 +13,7 @@ from engines.protocol import Origin
 from engines.settings import Sampling
 from engines.text.chat_formats import ChatFormat, Continuation, Template, Transcript
 from engines.text.tokenizer import Tokenizer
+from engines.text.turn_ends import turn_ends
 
 if TYPE_CHECKING:
     from engines.foreign.model import ForeignModel
@@ -63,12 +64,21 @@ class Blueprint:
         start = tokenizer.start if start_id is None else [start_id]
         ends = {"bos_token": start[:1], "eos_token": stop_ids[:1]}
         spellings = {name: tokenizer.decode(ids, keep_special=True) for name, ids in ends.items()}
+        chat, markers = self.template, self.reasoning_markers
+        if stated.template:
+            known = {name: text for name, text in spellings.items() if text}
+            chat = Template(stated.template, where, {**(chat.variables if chat else {}), **known})
+            turn_ids, chat.stop = turn_ends(chat, tokenizer)
+            stop_ids, markers = stop_ids + turn_ids, markers or chat.reasoning_markers
+        if chat and stated.start_token is not None:
+            chat.start = tokenizer.start
         return replace(
             self,
+            reasoning_markers=markers,
             context_length=context,
             stop_ids=stop_ids,
             start_id=start_id,
-            template=Template(stated.template, where, spellings) if stated.template else self.template,
+            template=chat,
             stop_strings=(*texts, *self.stop_strings),
             defaults=stated.sampling.over(self.defaults),
             notes=(*self.notes, *files.notes),

@@ -1,13 +1,15 @@
 """The way in: a source and options become an engine. Torch is imported by the first load, not by this module."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from engines.catalog import Catalog, CatalogEntry
 from engines.errors import UnsupportedError
-from engines.protocol import Engine, Progress
+from engines.protocol import Engine, ModelInfo, Progress
 
+log = logging.getLogger(__name__)
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 BACKENDS = ("auto", "native", "torch")
 
@@ -42,7 +44,16 @@ def load(
     """
     options = LoadOptions(device, precision, backend, compile=compile)
     entry = Catalog.read().resolve(source, trust_code=trust_code)
-    return load_entry(entry, options, lambda progress: None, lambda size: None)
+    engine = load_entry(entry, options, lambda progress: None, lambda size: None)
+    announce(entry, engine.info)
+    return engine
+
+
+def announce(entry: CatalogEntry, info: ModelInfo) -> None:
+    if info.origins:
+        log.info("Loaded %s:%s", entry.id, "".join(f"\n  {origin}" for origin in info.origins))
+    for doubt in info.doubts:
+        log.warning("%s: %s", entry.id, doubt)
 
 
 def load_entry(

@@ -16,6 +16,10 @@ from engines.protocol import Origin
 def describe(files: ModelFiles, family: str, blueprint: Blueprint) -> dict[str, Any]:
     """The fields of `ModelInfo` that say so. `blueprint` has been completed."""
     doubts = (*files.doubts, *filter(None, [blueprint.tokenizer.doubt]))
+    if (files.manifest.sizes or files.manifest.model) and not getattr(blueprint.network, "fit", None):
+        doubts += (
+            f"`model` and `sizes` in {manifest.NAME} were not used: they are for a class found without build().",
+        )
     return {"origins": tuple(_origins(files, family, blueprint)), "doubts": doubts, "stamps": tuple(files.stamps)}
 
 

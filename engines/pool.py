@@ -12,7 +12,7 @@ from engines.catalog import Catalog, CatalogEntry
 from engines.errors import BusyError, EngineError, LoadError
 from engines.files.stamps import saved_again
 from engines.leases import Lease, Resident
-from engines.loading import LoadOptions, load_entry
+from engines.loading import LoadOptions, announce, load_entry
 from engines.machine import return_memory, total_memory, use_one_heap
 from engines.protocol import Activity, Engine, ModelInfo, Progress
 from engines.room import ROOM_SECONDS, Room
@@ -168,7 +168,7 @@ class ModelPool:
         try:
             engine = self.loader(entry, self.options, report, lambda size: self._reserve(resident, size))
             self._seen[entry.id] = engine.info
-            return_memory()
+            announce(entry, engine.info)
         except BaseException as error:  # even a Rust panic must end the wait
             with self._changed:
                 if not self._stopped:

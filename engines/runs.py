@@ -33,7 +33,7 @@ def expand_run(entry: "CatalogEntry") -> list["CatalogEntry"]:
     names = folder.checkpoints()
     if manifest.checkpoint or manifest.loads_itself or len(names) < 2:
         return [entry]
-    if step_of(names[0]) is None and FAMILY_OF_NAME.keys() & names:
+    if step_of(names[0]) is None and any(name in FAMILY_OF_NAME or name.startswith("adapter_model.") for name in names):
         return [entry]
 
     # Arrays saved beside a run are more likely its data or its losses than one more checkpoint.

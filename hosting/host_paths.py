@@ -44,10 +44,11 @@ def discreet(loader: Loader) -> Loader:
                 log.warning("%s, in full: %s", entry.id, error)
                 error.args = (message,)
             raise
-        notes = tuple(map(without_paths, engine.info.notes))
-        if notes == tuple(engine.info.notes):
-            return engine
-        return cast(Engine, _Described(engine, replace(engine.info, notes=notes)))
+        info = engine.info
+        origins = tuple(replace(o, value=without_paths(o.value), source=without_paths(o.source)) for o in info.origins)
+        notes, doubts = (tuple(map(without_paths, texts)) for texts in (info.notes, info.doubts))
+        shown = replace(info, notes=notes, doubts=doubts, origins=origins)
+        return engine if shown == info else cast(Engine, _Described(engine, shown))
 
     return load
 

@@ -1,8 +1,9 @@
 """The short description under a model's name."""
 
+from collections.abc import Sequence
 from html import escape
 
-from engines import CatalogEntry, ModelInfo
+from engines import CatalogEntry, ModelInfo, Origin
 from ui.status import error_html
 
 _BASE_MODEL = "A base model continues your text. It was not trained to follow instructions."
@@ -17,9 +18,24 @@ def card_html(entry: CatalogEntry, info: ModelInfo | None, status: str = "") -> 
         rows = "".join(f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in _facts(info).items())
         parts.append(f"<dl>{rows}</dl>")
         notes += [_BASE_MODEL, *info.notes] if info.kind == "base" else info.notes
-    parts += [f'<p class="note">{escape(note)}</p>' for note in notes]
+    doubts = info.doubts if info else ()
+    parts += [f'<p class="note doubt" role="status">{escape(doubt)}</p>' for doubt in doubts]
+    parts += [f'<p class="note">{escape(note)}</p>' for note in notes if note not in doubts]
+    if info and info.origins:
+        parts.append(
+            f'<details class="loaded"><summary>What was loaded</summary>{origins_html(info.origins)}</details>'
+        )
     traits = f'data-kind="{info.kind if info else "unknown"}"{" data-remote" if entry.remote else ""}'
     return f'<section class="model-card" {traits} aria-label="Model card">{"".join(parts)}{status}</section>'
+
+
+def origins_html(origins: Sequence[Origin]) -> str:
+    rows = []
+    for origin in origins:
+        mark = ' <span class="inferred" title="No file states this">inferred</span>' * origin.inferred
+        source = origin.source and f"<small>from {escape(origin.source.replace('`', ''))}</small>"
+        rows.append(f"<li><b>{origin.part}</b><span>{escape(origin.value)}{mark}{source}</span></li>")
+    return f'<ul class="origins">{"".join(rows)}</ul>'
 
 
 def gone_html(model_id: str) -> str:

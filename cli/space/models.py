@@ -6,7 +6,9 @@ import re
 import shutil
 import tomllib
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
@@ -16,14 +18,16 @@ from huggingface_hub import HfApi
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 
 from cli.options import UsageError
-from cli.space.needs import Needs, needs_of, tokenizer_files
-from engines import Catalog, CatalogEntry, EngineError, LoadOptions, load_entry
+from cli.space.needs import Needs, add_what_a_load_reads, needs_of, tokenizer_files
+from engines import Catalog, CatalogEntry, EngineError, LoadOptions, ModelInfo, Origin, SourceError, load_entry
 from engines.catalog import FORMAT_VERSION, HUB_SOURCE
 from engines.files.adapter_files import AdapterView
 from engines.files.adapter_settings import BASE_KEY
+from engines.files.pickles import without_training_state
 from engines.files.sources import Folder, Source
 from engines.files.text import read_text
 from engines.files.views import View
+from engines.survey import Survey, survey
 
 FOLDER, CATALOG = "models", "catalog.toml"
 _HUB_SECONDS = 15
@@ -40,6 +44,8 @@ class PackedModels:
         self.notes: list[str] = []
         self._trust_code, self._include, self._unmatched = trust_code, include, set(include)
         self._packed: list[CatalogEntry] = []  # the local models, with their paths in the Space
+        self._found: dict[str, Survey] = {}  # what they load as here, by id
+        self._stripped = TemporaryDirectory(ignore_cleanup_errors=True)  # checkpoints without their optimizer's state
         self._on_hub: dict[str, CatalogEntry] = {}
         self._bases: dict[str, str] = {}  # the Space's folder for each local base of an adapter, by its folder here
 
@@ -74,9 +80,9 @@ class PackedModels:
                 tokenizer = str(beside) if beside and beside.exists() else entry.tokenizer
                 copy = Catalog([replace(entry, source=str(root / entry.source), tokenizer=tokenizer)]).default
                 try:
-                    load_entry(
-                        copy, LoadOptions("cpu", backend="torch", compile=False), lambda _: None, lambda _: None
-                    ).close()
+                    options = LoadOptions("cpu", backend="torch", compile=False)
+                    with closing(load_entry(copy, options, lambda _: None, lambda _: None)) as engine:
+                        _compare(self._found.get(entry.id), engine.info)
                 except EngineError as error:
                     raise UsageError(
                         f"{entry.name} does not load from the files that would be uploaded. {error} "
@@ -110,8 +116,18 @@ class PackedModels:
         if not (path := Path(entry.source)).is_absolute():
             self._on_hub[entry.source] = entry
             return packed
-        needs = [needs_of(member) for member in Catalog([entry])]  # a training run has several
+        members = list(Catalog([entry]))  # a training run has several
+        needs = list(map(needs_of, members))
         root, folder = needs[0].source.path("."), self._new_folder(entry.id)
+        default = Catalog([entry]).default
+        if (main := needs[members.index(default)]).searched:
+            loaded = self._found[entry.id] = survey(default)
+            add_what_a_load_reads(main, loaded)
+            self.notes += [f"{entry.name}: {doubt}" for doubt in loaded.doubts]
+        if default.run and default.step is None:
+            self.notes.append(
+                f"{entry.name} has several checkpoints, and the Space may start with another than {default.id}."
+            )
         for need in needs:
             self._add_needed(folder, need)
         for view in (need.source for need in needs if isinstance(need.source, AdapterView)):
@@ -151,6 +167,13 @@ class PackedModels:
         self._add(folder, source.path("."), map(source.path, names))
         self.files |= {f"{folder}/{name}": file for name, file in needs.elsewhere.items()}
         self.modules |= needs.modules
+        if files := needs.pickle:
+            path, copy = source.path(files.checkpoint), Path(self._stripped.name, str(len(self.files)), "weights.pt")
+            copy.parent.mkdir(exist_ok=True)
+            find_class = files.scripts.find_class if files.entry.trusted else None
+            strip = partial(without_training_state, copy=copy, trusted=files.entry.trusted, find_class=find_class)
+            if source.read(files.checkpoint, strip):
+                self.files[f"{folder}/{path.relative_to(source.root).as_posix()}"] = copy
 
     def _add(self, folder: str, root: Path, files: Iterable[Path]) -> None:
         for file in sorted(files):
@@ -185,6 +208,17 @@ class PackedModels:
             self.preload.append(f"{repo} {','.join(sorted(names))}")
         if isinstance(needs.source, AdapterView):
             self._look_up(needs.source.base.entry, preload)
+
+
+def _compare(here: Survey | None, there: ModelInfo) -> None:
+    """A file that is left out may be the one that told the search a size or a start token."""
+
+    def facts(origins: Iterable[Origin]) -> set[str]:
+        kept = (origin for origin in origins if origin.part != "Checkpoint")
+        return {f"{origin.part}: {value}" for origin in kept for value in origin.value.split(", ")}
+
+    if here and (lost := sorted(facts(here.origins) - facts(there.origins))):
+        raise SourceError(f"It would load otherwise, without “{lost[0]}”. `init` writes that into terrarium.toml.")
 
 
 def _stored(needs: Needs) -> tuple[Source, set[str]]:

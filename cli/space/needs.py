@@ -13,20 +13,26 @@ from engines import CatalogEntry
 from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, detect
 from engines.files import manifest
 from engines.files.checkpoint_names import INDEX, SHARD, checkpoints_among, is_checkpoint
-from engines.files.config import Config
 from engines.files.gguf_files import GgufFiles
 from engines.files.model_files import ModelFiles
 from engines.files.opening import open_files
 from engines.files.sources import Folder, Source
 from engines.files.text import read_text
+from engines.files.tiktoken_files import has_ranks
 from engines.files.tokenizers import ANY_TOKENIZER
+from engines.finding.records import Records
+from engines.finding.search import likely_classes
 from engines.foreign import user_code
+from engines.scripts.reading import offers_tokenizer
+from engines.survey import Survey
 
 _SETTINGS = (
     *("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "added_tokens.json"),
-    *("chat_template.jinja", manifest.NAME, "LICENSE", "LICENSE.md", "LICENSE.txt"),
+    *("chat_template.jinja", "LICENSE", "LICENSE.md", "LICENSE.txt"),
     *("special_tokens_map.json", "chat_template.json", "additional_chat_templates/default.jinja"),
 )
+PICKLES = (".pt", ".pth", ".ckpt", ".tar", ".bin")
+_EVIDENCE = (".py", ".json", ".yaml", ".yml", ".toml")
 _NAMED_BY_CODE = re.compile(r"\w[\w./-]*\.(json|ya?ml|toml|jinja)")
 _LARGEST_NAMED = 100_000  # bytes; a larger file that code names is more likely its data than its settings
 
@@ -37,6 +43,8 @@ class Needs:
     names: set[str] = field(default_factory=set)  # in `source`
     modules: set[str] = field(default_factory=set)  # imported from other packages
     elsewhere: dict[str, Path] = field(default_factory=dict)  # files outside `source`, by the name to give them in it
+    pickle: ModelFiles | None = None  # if its checkpoint is one, and so may hold an optimizer's state
+    searched: bool = False  # only a load can tell which other files it needs
 
 
 def needs_of(entry: CatalogEntry) -> Needs:
@@ -44,8 +52,8 @@ def needs_of(entry: CatalogEntry) -> Needs:
     files = open_files(entry, USUAL_NAMES, lambda progress: None)
     source = files.source
     needs = Needs(source, {name for name in _SETTINGS if name in source.names} | tokenizer_files(source))
-    if manifest.NAME in needs.names and source.path(manifest.NAME).stat().st_size:
-        needs.names |= set(_named_by_manifest(source))
+    if stated := manifest.manifest_name(source):
+        needs.names |= {stated, *_named_by_manifest(source, stated)}
     if isinstance(files, GgufFiles):  # its settings lie within it, and to read them would download it
         return needs
 
@@ -62,13 +70,48 @@ def needs_of(entry: CatalogEntry) -> Needs:
             needs.names |= {name for found in checkpoints_among(source.names) for name in _with_shards(found, source)}
     elif files.has_checkpoint or not has_code:
         needs.names |= _with_shards(files.checkpoint, source)
-        if isinstance(source, Folder) and not tokenizer_files(source):
-            needs.elsewhere = _nanogpt_table(files)
+        if isinstance(source, Folder) and files.checkpoint.lower().endswith(PICKLES):
+            needs.pickle = files
+    if isinstance(source, Folder) and files.loads_checkpoint and not config.get("model_type"):
+        needs.names |= Records(files).files.keys() if not has_code and files.code.names else set()
+        needs.searched = True
+    elif files.entry.trusted and (offers_tokenizer(files.code) or likely_classes(files)):
+        needs.searched = True
     return needs
 
 
+def add_what_a_load_reads(needs: Needs, found: Survey) -> None:
+    """The files that a search of the folder settled on, and those that told it to."""
+    files, source = found.files, found.files.source
+    told = " ".join(origin.source for origin in found.origins)
+    told += "".join(f" {each.source}" for each in (found.fit.settings.values() if found.fit else ()))
+    named = {
+        name
+        for name in source.names
+        if name.endswith(_EVIDENCE) and re.search(rf"(?<!\S){re.escape(name)}(?![\w.])", told)
+    }
+    needs.names |= named | files.tokenizer_files | {name for name in _SETTINGS if name in source.names}
+    needs.names |= {name.removesuffix("vocab.json") + "merges.txt" for name in files.tokenizer_files} & set(
+        source.names
+    )
+    if any(
+        name.endswith(".tiktoken") or (name.endswith(".model") and has_ranks(source.path(name)))
+        for name in files.tokenizer_files
+    ):
+        needs.names |= {file for file, word in files.code.words() if r"\p{L}" in word or word.startswith("<|")}
+    if files.entry.trusted:
+        scripts = files.scripts
+        needs.names |= {name for name in scripts.opened if name.endswith(".py")} | scripts.named_files - set(
+            source.checkpoints()
+        )
+        needs.modules |= scripts.packages
+    needs.source, needs.elsewhere = source, files.borrowed
+
+
 def tokenizer_files(source: Source) -> set[str]:
-    found = {name for name in source.names if any(fnmatch(name, pattern) for pattern in ANY_TOKENIZER)}
+    found = {
+        name for name in source.names if name.count("/") < 2 and any(fnmatch(name, each) for each in ANY_TOKENIZER)
+    }
     merges = {name.removesuffix("vocab.json") + "merges.txt" for name in found if name.endswith("vocab.json")}
     return found | merges & set(source.names)
 
@@ -77,24 +120,14 @@ def _with_shards(checkpoint: str, source: Source) -> set[str]:
     return {checkpoint} | {name for name in source.names if SHARD.sub("", name) + INDEX == checkpoint}
 
 
-def _named_by_manifest(source: Source) -> Iterator[str]:
-    stated = source.read(manifest.NAME, lambda path: tomllib.loads(read_text(path)))
+def _named_by_manifest(source: Source, file: str) -> Iterator[str]:
+    stated = tomllib.loads(read_text(source.path(file)))
     for value in (value for key, value in stated.items() if key.lower() in ("tokenizer", "template")):
         name = str(value).replace("\\", "/").removeprefix("./")
         if name and "{" not in name and source.has(name):
             yield name
             if name.endswith("vocab.json") and source.has(merges := name.removesuffix("vocab.json") + "merges.txt"):
                 yield merges
-
-
-def _nanogpt_table(files: ModelFiles) -> dict[str, Path]:
-    """nanoGPT keeps its character table with the data set, beside the output folder."""
-    data = files.source.path(files.checkpoint).parent.parent / "data"
-    if not any(data.glob("*/meta.pkl")):
-        return {}
-    dataset = Config(files.weights.name, files.weights.extras).section("config").get("dataset")
-    table = data / Path(str(dataset)).name / "meta.pkl"
-    return {table.name: table} if table.is_file() else {}
 
 
 def _follow_code(name: str, needs: Needs, *, weights: bool) -> None:

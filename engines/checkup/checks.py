@@ -7,6 +7,7 @@ from typing import NamedTuple
 from engines.catalog import CatalogEntry
 from engines.checkup import code_checks, model_checks
 from engines.checkup.findings import Finding, Verdict
+from engines.checkup.start_check import start_token
 from engines.checkup.subject import Subject
 from engines.errors import EngineError, GenerationError, RequestError
 from engines.loading import LoadOptions, load_entry
@@ -34,6 +35,7 @@ _CHECKS = (
     _Check("cache", "Cache", code_checks.cache, (*_REPEATABLE, "causality", "length")),
     _Check("compiled", "Compiled", code_checks.compiled, ()),
     _Check("loss", "Loss", model_checks.loss, ("finite", "causality")),
+    _Check("start_token", "Start token", start_token, ("finite", "causality", "loss")),
     _Check("int8", "Drift at int8", model_checks.int8_drift),
     _Check("replies", "Replies", model_checks.replies),
 )
@@ -44,6 +46,10 @@ def run_checks(engine: Engine, entry: CatalogEntry, text: str) -> Generator[Find
         raise RequestError(
             f"{entry.name} runs on another server, and a checkup needs its tokenizer and logits. Check it there."
         )
+    if doubts := " ".join(engine.info.doubts):
+        yield Finding("loaded", "What was loaded", "warn", doubts, origins=engine.info.origins)
+    elif origins := engine.info.origins:
+        yield Finding("loaded", "What was loaded", "pass", "Check that these are what training used.", origins=origins)
     with ExitStack() as loaded:
         uncompiled = engine
         if engine.info.compiled:  # the checks of the code are for the code that its author wrote

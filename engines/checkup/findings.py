@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from engines.protocol import Origin
+
 Status = Literal["pass", "warn", "fail", "skip"]
 
 
@@ -16,6 +18,12 @@ class Finding:
     advice: str = ""  # what to try
     figures: Mapping[str, float] = field(default_factory=dict)
     sample: str = ""  # text that the model wrote, after its prompt
+    origins: tuple[Origin, ...] = ()  # what was loaded
+
+    @property
+    def doubts_the_load(self) -> bool:
+        """Then no other finding shows that the model is sound."""
+        return self.status == "warn" and self.check in ("loaded", "start_token")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The model under test, with the one text that all checks share."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -12,6 +13,7 @@ from engines.foreign.model import ForeignModel
 from engines.protocol import Engine
 
 _MOST_TOKENS, _MOST_CHARACTERS = 256, 20_000
+_START = re.compile(r"bos|sos|<s>|start|begin|endoftext|cls", re.IGNORECASE)
 
 
 class Subject:
@@ -29,6 +31,12 @@ class Subject:
     @cached_property
     def logits(self) -> np.ndarray:
         return self.forward(self.ids)
+
+    @cached_property
+    def special_ids(self) -> list[int]:
+        """Those that are spelled like a start token come first."""
+        special = self.engine.text_parts()[1].tokenizer.special  # type: ignore[attr-defined]
+        return [special[text] for text in sorted(special, key=lambda text: (not _START.search(text), special[text]))]
 
     def forward(self, ids: Sequence[int]) -> np.ndarray:
         return self.foreign.forward([ids])[0] if self.foreign else self.engine.logits(ids)

@@ -54,7 +54,7 @@ class AdapterFiles(ViewedFiles):
     def __init__(self, opened: ModelFiles, settings: AdapterSettings, base: ModelFiles) -> None:
         super().__init__(opened, view := AdapterView(opened, settings, base))
         self.checkpoint = base.checkpoint
-        if manifest.NAME not in opened.source.names:
+        if not manifest.manifest_name(opened.source):
             self.manifest = replace(
                 base.manifest,
                 tokenizer=None if view.has_tokenizer else base.manifest.tokenizer,
@@ -91,4 +91,5 @@ class AdapterFiles(ViewedFiles):
         adapter, base = self._adapter, self.source.base
         merged = adapter.merged_into(base.weights, base.config("config.json"))
         self.notes += base.notes
+        self.stamps += base.stamps
         return merged

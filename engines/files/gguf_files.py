@@ -33,7 +33,7 @@ class GgufView(View):
 
     def __init__(self, own: Source, file: str, tokenizer: str | None) -> None:
         stated = [tokenizer, tokenizer.removesuffix("vocab.json") + "merges.txt"] if tokenizer else []
-        beside = [name for name in (file, manifest.NAME, *stated) if own.has(name)]
+        beside = [name for name in (file, manifest.manifest_name(own) or manifest.NAME, *stated) if own.has(name)]
         self._file, self._derived = file, _DERIVED.keys() - beside
         places = dict.fromkeys(self._derived, (own, file)) | {name: (own, name) for name in beside}
         super().__init__(own, places, [file])

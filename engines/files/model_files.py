@@ -53,6 +53,7 @@ class ModelFiles:
         self.doubts: list[str] = []  # how it may differ from the model that was trained
         self.stamps: list[Stamp] = []
         self.tokenizer_files: set[str] = set()  # those of the source that the tokenizer was made from
+        self.borrowed: dict[str, Path] = {}  # or those of another folder
 
     @cached_property
     def code(self) -> Code:
@@ -168,6 +169,7 @@ class ModelFiles:
         if (name := find_tokenizer(source, ANY_TOKENIZER)) is None:
             raise source.absence("tokenizer")
         self.notes.append(f"It came without a tokenizer, so the one from {source.label} is used.")
+        self.borrowed = {name: source.path(name)} if isinstance(source, Folder) else {}
         return read_tokenizer(source, name, source.describe(name), (), False)
 
     def read_tokenizer(self, name: str, extra_special: Sequence[str] = (), add_start: bool = False) -> Tokenizer:

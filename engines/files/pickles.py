@@ -61,6 +61,21 @@ def unpickle(path: Path, trusted: bool, find_class: FindClass | None = None) -> 
     return torch.load(path, weights_only=False, pickle_module=lenient, **options)
 
 
+def without_training_state(path: Path, copy: Path, trusted: bool, find_class: FindClass | None) -> bool:
+    """Write the checkpoint again without its optimizer's state, and say whether it had any."""
+    content = unpickle(path, trusted, find_class)
+    if not isinstance(content, dict):
+        return False
+    dropped = [
+        key
+        for key, value in content.items()
+        if is_training_state(key) and isinstance(value, dict | list | torch.optim.Optimizer)
+    ]
+    if dropped:
+        torch.save({key: value for key, value in content.items() if key not in dropped}, copy)
+    return bool(dropped)
+
+
 class Placeholder(dict[str, Any]):
     """An object whose class is out of reach, as a table of its attributes."""
 
@@ -70,6 +85,9 @@ class Placeholder(dict[str, Any]):
 
     def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return argparse.Namespace, (), {str(key): value for key, value in self.items()}
 
     def __setstate__(self, state: Any) -> None:
         for part in state if isinstance(state, tuple) else [state]:

@@ -169,10 +169,6 @@ def _stop_strings(generation: Config) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def end_token(files: ModelFiles) -> str:
-    return NamedTokens(files, {}).spellings.get("eos_token", "")
-
-
 def _start_id(tokenizer: Tokenizer, config: Config, template: str) -> int | None:
     """The token that the tokenizer adds, or else the one between documents."""
     if tokenizer.start:

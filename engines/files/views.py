@@ -13,7 +13,7 @@ class View(Source):
     def __init__(self, own: Source, places: Mapping[str, tuple[Source, str]], essentials: Iterable[str]) -> None:
         """`essentials` are files of `own` that are read whatever a family asks for."""
         self.own, self._places, self._essentials = own, dict(places), set(essentials)
-        self.label, self.names = own.label, self._places.keys()
+        self.label, self.root, self.names = own.label, own.root, self._places.keys()
 
     def path(self, name: str) -> Path:
         source, name = self._place(name)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -60,8 +61,8 @@ class Fit:
     def stated(self) -> Values:
         """Every setting as the files or the code have it."""
         defaults = {name: Value(value, self.default_source) for name, value in self.maker.defaults.items()}
-        classless = self.maker.config_name and not self.maker.config_class
-        given = {k: v for k, v in self.given.items() if not classless or k in defaults or v.value is UNKNOWN}
+        takes_any = self.maker.takes_any and not self.maker.config_name
+        given = {k: v for k, v in self.given.items() if takes_any or k in defaults or v.source == ""}
         return defaults | given
 
     @property
@@ -78,7 +79,9 @@ class Fit:
 
     @property
     def settings(self) -> Values:
-        return self.stated | {name: Value(value, SHAPES) for name, value in self.solved.items()}
+        derived = self.maker.derived(self.values)
+        stated = {name: replace(each, value=derived.get(name, each.value)) for name, each in self.stated.items()}
+        return stated | {name: Value(value, SHAPES) for name, value in self.solved.items()}
 
     def solve(self) -> None:
         """Make the one change that brings it nearest to the checkpoint, for as long as there is any."""
@@ -140,7 +143,7 @@ class Fit:
         return False
 
     def _current(self, name: str) -> Any:
-        return self.values.get(name, self.stated[name].value)
+        return self.values.get(name, self.settings[name].value)
 
     def _free(self) -> list[str]:
         """The unknown ones first, so that they win a tie."""

@@ -74,6 +74,13 @@ class Maker:
     def takes_anything(self) -> bool:
         return self._config_takes_any if self.config_name else self.takes_any
 
+    def derived(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What a configuration works out from these values, such as a head's width from the model's."""
+        with suppress(Exception):
+            attributes = as_table(self._config(values)) if self.config_class else None
+            return {name: value for name, value in (attributes or {}).items() if name not in values}
+        return {}
+
     def build(self, values: Mapping[str, Any]) -> torch.nn.Module:
         """`values` has only those that are not left to their defaults."""
         values = {name: _for_the_cpu(name, value) for name, value in values.items()}
@@ -124,9 +131,9 @@ def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(target).parameters
     if hasattr(target, "model_fields") or issubclass(target, tuple):  # their arguments are not those of `__init__`
         return inspect.signature(target).parameters
-    if target.__init__ in (object.__init__, torch.nn.Module.__init__):  # type: ignore[misc]
+    if target.__init__ in (object.__init__, torch.nn.Module.__init__):
         return {}
-    return dict(list(inspect.signature(target.__init__).parameters.items())[1:])  # type: ignore[misc]
+    return dict(list(inspect.signature(target.__init__).parameters.items())[1:])
 
 
 def _signature(target: Callable[..., Any]) -> tuple[dict[str, Any], bool]:

@@ -17,7 +17,7 @@ DEPTH = re.compile(r".*(layer|depth|blocks).*", re.IGNORECASE)
 VOCABULARY = re.compile(r".*(vocab|tokens?$).*", re.IGNORECASE)
 #: They change nothing that a model in eval mode predicts.
 TRAINING_ONLY = re.compile(
-    r".*(drop|learning_rate|decay|warmup|batch_size|device|dtype|epochs|checkpointing).*|(\w+_)?lr|\w+_(steps|iters)",
+    r".*(drop|learning_rate|decay|warmup|batch_size|device|dtype|epochs|checkpointing|loss).*|model_type|(\w+_)?lr|\w+_(steps|iters)",
     re.IGNORECASE,
 )
 

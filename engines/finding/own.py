@@ -67,6 +67,7 @@ def found_blueprint(files: ModelFiles, found: Found, device: torch.device, preci
     else:
         origin = Origin("Code", type(module).__name__, f"the model pickled in {files.weights.name}")
     model, origin = _adapted(module, None, files.source.root, window, device, precision, origin)
+    model.fit = fit
     files.doubts += found.doubts
     files.doubts += [
         f"Its code reads the flags of {file}, and no record says what training was given, so their defaults are used."
@@ -93,7 +94,7 @@ def _blueprint(
     tokenizer = find_own_tokenizer(files, model.vocab_size, has_build=has_build)
     architecture = f"{type(built).__name__} (own {'Keras' if model.framework == 'keras' else 'torch'} code)"
     ends = [tokenizer.end_id, *map(tokenizer.token_id, _END_TOKENS)]
-    if "tokenizer_config.json" in files.source.names:
+    if "tokenizer_config.json" in files.source.names or layout.read_template(files):
         blueprint = layout.blueprint(files, architecture, model, model.window, tokenizer)
         return replace(blueprint, stop_ids=[*blueprint.stop_ids, *ends], origins=origins)
     return Blueprint(
@@ -102,7 +103,6 @@ def _blueprint(
         context_length=model.window,
         tokenizer=tokenizer,
         stop_ids=[*ends, *tokenizer.start[:1]],  # where documents are not ended, the next one's start ends them
-        template=layout.read_template(files),
         start_id=next(iter(tokenizer.start), None),
         origins=origins,
     )

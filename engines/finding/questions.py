@@ -57,7 +57,8 @@ def ask_what_is_open(files: ModelFiles, fit: Fit) -> None:
     sizes = {**stated, **dict.fromkeys(fit.questions, UNKNOWN)}
     raise Question(
         f"{candidate} fits {files.weights.name}, but {' and '.join(f'`{name}`' for name in fit.questions)} cannot be "
-        f"told from its shapes, {why}. Add this line to {NAME}, with N as it was in training: {sizes_line(sizes)}",
+        f"told from its shapes, {why}. {'Make this the `sizes` of' if stated else 'Add this line to'} {NAME}, "
+        f"with N as it was in training: {sizes_line(sizes)}",
         {"model": candidate.key, "sizes": {name: each.value for name, each in plain_settings(fit).items()} | sizes},
     )
 

@@ -85,9 +85,9 @@ class Search:
         self._tables = Tables(files.scripts, self._records)
         self._failures: dict[Candidate, BaseException] = {}
         self._misses: list[Fit] = []
-        files.scripts.recorded = {
-            name: each.value for name, each in self._records.values.items()
-        } | files.manifest.sizes
+        files.scripts.recorded = {name: each.value for name, each in self._records.values.items()} | dict(
+            files.manifest.sizes
+        )
 
     def among(self, classes: list[Candidate]) -> Found:
         """A wrapper comes before the model within it, since it knows what it gave that model."""
@@ -150,12 +150,13 @@ class Search:
     def _wrappers_passed_over(self, chosen: Candidate) -> Iterator[str]:
         """Unless its forward pass only calls the model within it."""
         definitions = {(file, node.name): node for file, node in definitions_in(self._files.code)}
-        for other, error in self._failures.items():
-            for node in definitions[other.file, other.name].body if isinstance(error, ImportError) else ():
+        lacking = {other: error.name for other, error in self._failures.items() if isinstance(error, ImportError)}
+        for other, package in lacking.items():
+            for node in definitions[other.file, other.name].body:
                 if isinstance(node, ast.FunctionDef) and node.name == "forward" and other.prefix < chosen.prefix:
                     work = [inner for inner in ast.walk(node) if isinstance(inner, ast.Call | ast.BinOp)]
                     if len(work) > 1:
-                        yield f"{other} may belong around it, but needs the package {error.name}. Install that."
+                        yield f"{other} may belong around it, but needs the package {package}. Install that."
 
     def _failure(self, classes: list[Candidate]) -> CodeNotUsed:
         files = self._files

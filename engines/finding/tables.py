@@ -180,7 +180,7 @@ class Tables:
                     used.append(Value(None, f"the constants of {home.file}", overridable=True))
                 return [self._evaluate(value, home, used, depth)]
             case [ast.ImportFrom(module=module, level=level, names=aliases)] if (
-                file := self._code.locate(home.file, module or "", level)
+                file := self._code.locate(home.file, module or "", level) or ""
             ) in self._code.nodes:
                 original = next(alias.name for alias in aliases if (alias.asname or alias.name) == name)
                 if self._binders(original, Place(file))[0]:

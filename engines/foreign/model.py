@@ -37,6 +37,7 @@ class ForeignModel:
     cache_fault: str | None = None  # why `step` is not used
     module: torch.nn.Module | None = None  # with `on_tensors`, which is `call` on a tensor, for the compiler
     on_tensors: Callable[[torch.Tensor], Any] | None = None
+    fit: Any = None  # how its class and sizes were found, if no `build` gave them
     refusal: str = ""  # why it was not compiled
     _turn: threading.Lock = field(default_factory=threading.Lock)
 

@@ -10,6 +10,7 @@ import builtins
 import copy
 import hashlib
 import posixpath
+import re
 import sys
 import threading
 from collections.abc import Mapping, Sequence
@@ -31,7 +32,7 @@ from engines.scripts.slices import (
     without_guards,
 )
 
-_FLAGS = "_terrarium_flags"
+_PREFIX, _FLAGS = "terrarium_code_", "_terrarium_flags"
 
 
 class Scripts:
@@ -47,7 +48,7 @@ class Scripts:
         self.named_files: set[str] = set()  # that the statements which ran may have read
         self.quiet = False  # while a class is built at size after size
         self.lock = threading.RLock()
-        self.prefix = "terrarium_code_" + hashlib.sha256(bytes(code.source.root)).hexdigest()[:8]
+        self.prefix = _PREFIX + hashlib.sha256(bytes(code.source.root)).hexdigest()[:8]
 
     def module(self, name: str) -> ModuleType:
         with self.lock:
@@ -57,6 +58,7 @@ class Scripts:
 
     def find_class(self, module: str, name: str) -> Any:
         """What a pickle means by this name, or None. Its `__main__` was the training script."""
+        module = re.sub(rf"^{_PREFIX}\w+\.", "", module)  # as `deploy` saves it again
         if module != "__main__" and (file := self.code.locate("", module)) and file.endswith(".py"):
             files = [file]
         elif module == "__main__" or not (module in sys.modules or find_spec(module.partition(".")[0])):

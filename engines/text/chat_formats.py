@@ -58,11 +58,17 @@ class Template:
     """A model's own Jinja template, which writes any start token itself."""
 
     stop: tuple[str, ...] = ()
+    start: Sequence[int] = ()  # what the user says every prompt starts with, whether or not the template writes it
     continues = False
 
     def __init__(self, source: str, name: str, variables: Mapping[str, str] | None = None) -> None:
         self.source, self.name = source, name
-        self._variables = {"tools": None, "documents": None, "add_generation_prompt": True, **(variables or {})}
+        self.variables: dict[str, Any] = {
+            "tools": None,
+            "documents": None,
+            "add_generation_prompt": True,
+            **(variables or {}),
+        }
         try:
             self._template = _sandbox().from_string(source)
         except jinja2.TemplateSyntaxError as error:
@@ -72,7 +78,7 @@ class Template:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiled template cannot be pickled."""
-        return Template, (self.source, self.name, self._variables), {"stop": self.stop}
+        return Template, (self.source, self.name, self.variables), {"stop": self.stop, "start": self.start}
 
     @cached_property
     def reasoning_markers(self) -> tuple[str, str] | None:
@@ -92,7 +98,7 @@ class Template:
 
     def render(self, messages: Sequence[Message], **variables: Any) -> str:
         try:
-            return self._template.render(messages=list(messages), **self._variables | variables)
+            return self._template.render(messages=list(messages), **self.variables | variables)
         except Exception as error:  # the template is the model author's code, and may raise anything
             raise RequestError(f"The model's chat template refused this conversation: {error}") from error
 
@@ -115,7 +121,8 @@ class Template:
             re.sub(rf"<{secret}:(\d+)>", lambda match: spelling[int(match[1])], part) if isinstance(part, str) else part
             for part in tokenizer.parse(text)
         ]
-        return tokenizer.encode_parts(parts, add_start=False)
+        ids, start = tokenizer.encode_parts(parts, add_start=False), list(self.start)
+        return ids if ids[: len(start)] == start else start + ids
 
 
 class _GenerationTag(Extension):

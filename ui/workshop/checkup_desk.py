@@ -11,6 +11,7 @@ from hosting.evaluation.checkups import Checkup
 from hosting.limits import Limits
 from ui.evaluate.controls import Values
 from ui.evaluate.desk import Submission, check_length
+from ui.model_card import origins_html
 from ui.status import error_html, progress_html, working_html
 from ui.workshop.desk import WorkshopDesk
 
@@ -49,6 +50,8 @@ def _verdict(checkup: Checkup, findings: Sequence[Finding]) -> str:
         return ""
     if failed := [finding.title for finding in findings if finding.status == "fail"]:
         verdict = f"failed: {', '.join(failed)}"
+    elif any(finding.doubts_the_load for finding in findings):
+        verdict = "runs, but may not be the model that was trained"
     else:
         verdict = "is sound" if checkup.state == "finished" else "was not checked to the end"
     counts = Counter[str](finding.status for finding in findings)
@@ -59,7 +62,8 @@ def _verdict(checkup: Checkup, findings: Sequence[Finding]) -> str:
 def _finding(finding: Finding) -> str:
     advice = f'<p class="advice"><b>Next:</b> {escape(finding.advice)}</p>' if finding.advice else ""
     sample = f'<p class="sample" dir="auto">{escape(finding.sample)}</p>' if finding.sample else ""
+    origins = origins_html(finding.origins) if finding.origins else ""
     return (
         f'<li data-status="{finding.status}"><span class="mark">{_LABELS[finding.status]}</span>'
-        f"<h4>{escape(finding.title)}</h4><div><p>{escape(finding.meaning)}</p>{advice}{sample}</div></li>"
+        f"<h4>{escape(finding.title)}</h4><div><p>{escape(finding.meaning)}</p>{advice}{sample}{origins}</div></li>"
     )
