@@ -27,6 +27,7 @@ from engines.files.pickles import without_training_state
 from engines.files.sources import Folder, Source
 from engines.files.text import read_text
 from engines.files.views import View
+from engines.scripts.running import Scripts
 from engines.survey import Survey, survey
 
 FOLDER, CATALOG = "models", "catalog.toml"
@@ -44,7 +45,7 @@ class PackedModels:
         self.notes: list[str] = []
         self._trust_code, self._include, self._unmatched = trust_code, include, set(include)
         self._packed: list[CatalogEntry] = []  # the local models, with their paths in the Space
-        self._found: dict[str, Survey] = {}  # what they load as here, by id
+        self._found: dict[str, Survey] = {}  # what they load as here, by their folders in the Space
         self._stripped = TemporaryDirectory(ignore_cleanup_errors=True)  # checkpoints without their optimizer's state
         self._on_hub: dict[str, CatalogEntry] = {}
         self._bases: dict[str, str] = {}  # the Space's folder for each local base of an adapter, by its folder here
@@ -82,7 +83,7 @@ class PackedModels:
                 try:
                     options = LoadOptions("cpu", backend="torch", compile=False)
                     with closing(load_entry(copy, options, lambda _: None, lambda _: None)) as engine:
-                        _compare(self._found.get(entry.id), engine.info)
+                        _compare(self._found.get("/".join(entry.source.split("/")[:2])), engine.info)
                 except EngineError as error:
                     raise UsageError(
                         f"{entry.name} does not load from the files that would be uploaded. {error} "
@@ -121,7 +122,7 @@ class PackedModels:
         root, folder = needs[0].source.path("."), self._new_folder(entry.id)
         default = Catalog([entry]).default
         if (main := needs[members.index(default)]).searched:
-            loaded = self._found[entry.id] = survey(default)
+            loaded = self._found[folder] = survey(default)
             add_what_a_load_reads(main, loaded)
             self.notes += [f"{entry.name}: {doubt}" for doubt in loaded.doubts]
         if default.run and default.step is None:
@@ -170,7 +171,7 @@ class PackedModels:
         if files := needs.pickle:
             path, copy = source.path(files.checkpoint), Path(self._stripped.name, str(len(self.files)), "weights.pt")
             copy.parent.mkdir(exist_ok=True)
-            find_class = files.scripts.find_class if files.entry.trusted else None
+            find_class = Scripts(files.code).find_class if files.entry.trusted else None
             strip = partial(without_training_state, copy=copy, trusted=files.entry.trusted, find_class=find_class)
             if source.read(files.checkpoint, strip):
                 self.files[f"{folder}/{path.relative_to(source.root).as_posix()}"] = copy

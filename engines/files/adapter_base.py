@@ -48,7 +48,7 @@ def open_base(
             f"is read. Download that revision of {source}, and set `{BASE_KEY}` to its folder."
         )
     if scripts := sorted(name for name in base.source.names if name.endswith(".py")):
-        adapter.notes.append(f"The code in its base, such as {base.source.describe(scripts[0])}, was passed over.")
+        adapter.doubts.append(f"The code in its base, such as {base.source.describe(scripts[0])}, was passed over.")
     return base
 
 

@@ -10,7 +10,7 @@ from engines.files.checkpoint_names import INDEX, OUTPUT_FOLDER, SHARD, SUFFIXES
 from engines.files.checkpoints import read_checkpoint
 from engines.files.config import Config, parse_config
 from engines.files.manifest import read_manifest
-from engines.files.sources import Folder, Source
+from engines.files.sources import Folder, Source, has_code
 from engines.files.stamps import Stamp, stamp
 from engines.files.tokenizers import ANY_TOKENIZER, find_tokenizer, read_tokenizer
 from engines.files.weights import Weights, listed
@@ -22,7 +22,6 @@ from engines.text.own_tokenizer import OwnTokenizer
 from engines.text.tokenizer import Tokenizer
 
 # Fetched before the weights, so that a cache that has the weights never lacks an optional file.
-_OF_A_MODEL = ("config.json", "adapter_config.json")
 _MOST_FOLDERS_UP = 4
 _SETTINGS = (
     *("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "chat_template.jinja"),
@@ -41,12 +40,8 @@ class ModelFiles:
             self._chosen = None if found[0] in usual_names else found[0]
         self._inner = ""
         inner, _, name = (self._chosen or "").rpartition("/")
-        if (
-            inner
-            and isinstance(self.source, Folder)
-            and any(self.source.has(f"{inner}/{each}") for each in _OF_A_MODEL)
-        ):
-            self.source.prefer(inner)  # a model as Trainer saves it, whose tokenizer and settings may lie above
+        if inner and ".." not in inner and isinstance(self.source, Folder) and self.source.has(f"{inner}/{name}"):
+            self.source.prefer(inner)  # what lies beside a checkpoint is its own, and the rest may lie above
             self._inner, self._chosen = f"{inner}/", name
             self.manifest = read_manifest(self.source)
         self.notes: list[str] = []  # for the model's card
@@ -211,7 +206,7 @@ class ModelFiles:
 def _project_of(checkpoint: Path) -> Path:
     """A checkpoint in a folder such as `out/` belongs with the code and the tokenizer above it."""
     for folder in checkpoint.parents[:_MOST_FOLDERS_UP]:
-        if any(folder.glob("*.py")):
+        if has_code(folder):
             return folder
         if not OUTPUT_FOLDER.fullmatch(folder.name):
             break

@@ -119,6 +119,11 @@ class Folder(Source):
         return super().describe(path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else name)
 
 
+def has_code(folder: Path) -> bool:
+    """Whether it looks like a project. A home folder's code is that of other projects."""
+    return folder != Path.home() and (any(folder.glob("*.py")) or any(folder.glob("*/*.py")))
+
+
 def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
     """Nearest first. The deeper levels are bounded, so that a folder of training data stays cheap."""
     waiting, deep_entries = deque([""]), 0

@@ -13,7 +13,7 @@ import torch
 from engines.errors import CheckpointError, EngineError, LoadError, UnsupportedError
 from engines.files.checkpoint_names import FAMILY_OF_NAME, OUTPUT_FOLDER
 from engines.files.model_files import ModelFiles
-from engines.files.sources import Folder
+from engines.files.sources import Folder, has_code
 from engines.finding import questions
 from engines.finding.candidates import Candidate, candidates, definitions_in
 from engines.finding.fitting import Builds, Fit
@@ -69,6 +69,7 @@ def find_model(files: ModelFiles) -> Found | None:
             files, found
         )
     if not found:
+        _refuse_broken(files)
         _look_above(files)
         return None
     if not files.entry.trusted:
@@ -207,13 +208,21 @@ def _has_unsaved_draws(fit: Fit) -> bool:
     return bool(drew and first) and not all(map(torch.equal, first, unsaved()))
 
 
+def _refuse_broken(files: ModelFiles) -> None:
+    for name, fault in files.code.broken.items():
+        with suppress(OSError):
+            if b"Module" in files.source.path(name).read_bytes():
+                cause = f"{files.source.describe(name)} may be its code, but is not valid Python: {fault}. Correct it."
+                raise CodeNotUsed(LoadError(cause), f"It runs as a built-in family. {cause}")
+
+
 def _look_above(files: ModelFiles) -> None:
     """Someone who names `out/` means the project around it. Its code is read, but only a named folder's may run."""
     folder = files.source.root
     for _ in range(_MOST_FOLDERS_UP if isinstance(files.source, Folder) else 0):
         if not OUTPUT_FOLDER.fullmatch(folder.name):
             return
-        if any((folder := folder.parent).glob("*.py")):
+        if has_code(folder := folder.parent):
             if found := likely_classes(files, Code(Folder(folder))):
                 advice = f"{found[0]}, in the folder {folder.name} above it, seems to be its code. Name that folder"
                 error = UnsupportedError(f"{files.source.label} has only the checkpoint. {advice}, with --trust-code.")

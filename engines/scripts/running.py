@@ -58,7 +58,7 @@ class Scripts:
 
     def find_class(self, module: str, name: str) -> Any:
         """What a pickle means by this name, or None. Its `__main__` was the training script."""
-        module = re.sub(rf"^{_PREFIX}\w+\.", "", module)  # as `deploy` saves it again
+        module = re.sub(rf"^{_PREFIX}\w+:", "", module).replace("/", ".")  # as `deploy` saves it again
         if module != "__main__" and (file := self.code.locate("", module)) and file.endswith(".py"):
             files = [file]
         elif module == "__main__" or not (module in sys.modules or find_spec(module.partition(".")[0])):
@@ -91,7 +91,7 @@ class Script:
         self._defined: set[str] = set()
         self._path = self._code.source.path(name) if name.endswith(".py") else self._code.source.root / name
 
-        module = ModuleType(f"{scripts.prefix}.{name.removesuffix('.py').replace('/', '.')}")
+        module = ModuleType(f"{scripts.prefix}:{name.removesuffix('.py')}")
         self.values = vars(module)
         outer = _Builtins({key: value for key, value in vars(builtins).items() if key not in self._names})
         outer.script, outer["__import__"], outer[_FLAGS] = self, self._import, self._flags

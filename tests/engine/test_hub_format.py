@@ -13,7 +13,6 @@ import sentencepiece
 import tokenizers
 import torch
 import transformers
-from engines.text.character_tokenizer import CharacterTokenizer
 from safetensors.torch import load_file, save_file
 from tokenizers import AddedToken, decoders, normalizers, pre_tokenizers, processors
 from transformers.tokenization_utils_base import generate_merges
@@ -22,6 +21,7 @@ from engines import CatalogEntry, CheckpointError, EngineError, load
 from engines.files import transformers_layout as layout
 from engines.files.model_files import ModelFiles
 from engines.text import SAMPLE
+from engines.text.table_tokenizers import CharacterTokenizer
 from tests.support.models import edit_json, greedy, ids_of, save_transformers_model, text_of
 
 SIZE = 400  # of each vocabulary, before any added tokens

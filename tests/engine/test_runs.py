@@ -1,10 +1,14 @@
 """A folder of several checkpoints."""
 
+import os
 import shutil
 
+import numpy as np
 import pytest
+import torch
 
-from engines import Catalog, ModelPool, load
+from engines import Catalog, LoadOptions, ModelPool, load
+from tests.support.layouts import assert_predicts_as, keywords, net, origin, trained_net, write
 from tests.support.models import GOLDEN, copy_fixture, save_transformers_model
 
 PT = (GOLDEN / "qed/QED-Base-v2.pt").read_bytes()
@@ -93,3 +97,94 @@ def test_a_source_can_be_added_once_and_taken_back(tmp_path):
     assert [catalog.add(str(source)).id for source in (folder, folder, GOLDEN / "qed")] == ["qed-2@2", "qed-2@2", "qed"]
     catalog.remove("qed-2@2")
     assert ids(catalog) == ["qed"]
+
+
+def saved_in_turn(folder, *names):
+    for moment, name in enumerate(names):
+        os.utime(folder / name, (moment, moment))
+    return Catalog().with_first([folder])
+
+
+def test_files_that_share_a_number_stay_separate_and_the_latest_is_the_default(tmp_path):
+    names = "out/pretrain_768.pth", "out/full_sft_768.pth"
+    catalog = saved_in_turn(run_with(tmp_path, *names), *names)
+    assert [(entry.id, entry.step) for entry in catalog] == [("qed@full_sft_768", None), ("qed@pretrain_768", None)]
+    assert catalog.default is catalog["qed@768"] is catalog["qed@full_sft_768"]
+
+
+def test_the_steps_are_those_of_the_latest_training(tmp_path):
+    names = [f"logs/version_{run}/checkpoints/step={step}.ckpt" for run, step in ((0, 10), (0, 90), (1, 10), (1, 20))]
+    catalog = saved_in_turn(run_with(tmp_path, *names), *names)
+    assert [(entry.checkpoint, entry.step) for entry in catalog if entry.step] == [(names[2], 10), (names[3], 20)]
+    assert (len(catalog), catalog.default.id) == (4, "qed@20")
+
+
+def test_a_lone_trainers_folder_is_a_model(tmp_path):
+    save_transformers_model(inner := tmp_path / "run/checkpoint-50", "llama")
+    write(
+        inner, {name: {"state": {}} for name in ("optimizer.pt", "scheduler.pt", "rng_state.pth", "training_args.bin")}
+    )
+    info = load(tmp_path / "run", backend="torch").info
+    assert (info.id, info.kind) == ("run", "chat")
+
+
+def test_healthy_files_of_other_kinds_are_not_checkpoints(tmp_path):
+    optimizer = torch.optim.SGD([weight := torch.ones(1, requires_grad=True)], momentum=0.9)
+    weight.sum().backward()
+    optimizer.step()
+    others = {"model.bin": b"\1\2\3 floats", "lengths.pt": torch.ones(2), "moments_5.pt": optimizer.state_dict()}
+    assert load(write(run_with(tmp_path, "ckpt.pt"), others), backend="torch").info.id == "qed"
+
+
+@pytest.mark.parametrize(
+    ("wrap", "said"),
+    [
+        (
+            lambda state, other: {
+                key.replace(".attention", "._checkpoint_wrapped_module.attention"): x for key, x in state.items()
+            },
+            "",
+        ),
+        (
+            lambda state, other: {"n_averaged": torch.tensor(3)} | {f"module.{k}": x for k, x in state.items()},
+            "averaged",
+        ),
+        (lambda state, other: {"ema": other, "model": state}, "under `model`, not `ema`"),
+        (lambda state, other: {"ema": other, "live": state}, "under `live`, not `ema`"),
+    ],
+    ids=range(4),
+)
+def test_wrapped_and_averaged_weights_load_and_it_says_which(wrap, said, tmp_path):
+    saved, folder = torch.load(GOLDEN / "qed/QED-Base-v2.pt"), run_with(tmp_path)
+    state = saved.get("model_state_dict") or saved.get("state_dict") or saved
+    engine = load(write(folder, {"a.pt": wrap(state, {key: 2 * x for key, x in state.items()})}), backend="torch")
+    np.testing.assert_array_equal(engine.logits([1, 2]), load(GOLDEN / "qed", backend="torch").logits([1, 2]))
+    assert said in origin(engine, "Checkpoint")
+
+
+def test_a_checkpoint_that_is_saved_again_is_read_again_once_it_is_whole_and_its_replies_have_ended(tmp_path):
+    first, second = trained_net(0), trained_net(1)
+    write(tmp_path / "run", {"model.py": net(keywords()), "ckpt.pt": first.state_dict()})
+    whole = (write(tmp_path, {"next": second.state_dict()}) / "next").read_bytes()
+    pool = ModelPool(Catalog().with_first([tmp_path / "run"], trust_code=True), LoadOptions(compile=False))
+    with pool.lease("run") as replying:
+        engine = replying.engine()
+        (tmp_path / "run/ckpt.pt").write_bytes(whole[:500])
+        with pool.lease("run") as meanwhile:
+            assert meanwhile.engine() is engine
+        (tmp_path / "run/ckpt.pt").write_bytes(whole)
+        after = pool.lease("run")
+        assert not after.ready(0.1)
+        assert_predicts_as(engine, first)
+    assert_predicts_as(after.engine(), second)
+    assert pool.lease("run").engine() is after.engine()
+
+
+def test_opening_a_long_run_reads_the_weights_of_one_checkpoint(tmp_path, monkeypatch):
+    folder, read = run_with(tmp_path, "step_0.pt"), []
+    for step in range(1, 500):
+        os.link(folder / "step_0.pt", folder / f"step_{step}.pt")
+    real = torch.load
+    monkeypatch.setattr(torch, "load", lambda path, **options: read.append(path.name) or real(path, **options))
+    assert load(folder, backend="torch").info.id == "qed@499"
+    assert read == ["step_499.pt"]

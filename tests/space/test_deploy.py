@@ -15,6 +15,7 @@ from cli import main
 from cli.serve import read_settings
 from engines import load
 from tests.space.running import unpack
+from tests.support import layouts
 from tests.support.hub import Space, files_of
 from tests.support.models import GOLDEN, ROOT, copy_fixture, greedy, ids_of, save_transformers_model
 from tests.support.own_models import save_example_family
@@ -259,3 +260,24 @@ def test_the_repositorys_own_header_is_what_deploy_writes(deploy, hub):
     assert header(hub.spaces["ada/zoo"].files["README.md"].decode()) == ours
     assert f"gradio=={ours['sdk_version']}" in (ROOT / "requirements.txt").read_text().split()
     assert ours["python_version"] == "3.12.12"
+
+
+def test_a_model_that_was_found_brings_what_told_its_sizes_and_no_optimizer_state(deploy, hub, tmp_path, monkeypatch):
+    model, moments = layouts.trained_net(vocab=32), {"state": {0: {"exp_avg": torch.ones(100_000)}}}
+    files = {
+        "lm/net.py": layouts.net(),
+        "train.py": "from lm.net import Net\nclass Notes: ...\nmodel = Net(32, 16, 2, 2, 50.0)" + layouts.TRAINING,
+        "plot.py": "import matplotlib",
+        "data/set/meta.pkl": pickle.dumps({"itos": [chr(65 + token) for token in range(32)]}),
+        "data/set/train.bin": b"tokens",
+        "out/optim_5.pt": moments,
+    }
+    run = layouts.write(tmp_path / "run", files)
+    notes = type("Notes", (), {"__module__": "__main__"})
+    monkeypatch.setattr("__main__.Notes", notes, raising=False)
+    layouts.write(run, {"out/ckpt.pt": {"model": model.state_dict(), "optimizer": moments, "notes": notes()}})
+    deploy("--model", run, "--trust-code")
+    assert packed(hub, "models/run/") == ["data/set/meta.pkl", "lm/net.py", "out/ckpt.pt", "train.py"]
+    assert len(hub.spaces["ada/zoo"].files["models/run/out/ckpt.pt"]) < 50_000
+    space = unpack(hub.spaces["ada/zoo"].files, tmp_path / "space")
+    layouts.assert_predicts_as(layouts.opened(space / "models/run"), model)
