@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
-from engines import CatalogEntry, LoadError
+from engines import CatalogEntry, CheckpointError, LoadError
 from engines.families import USUAL_NAMES
 from engines.files.opening import open_files
-from engines.finding.fitting import SHAPES
+from engines.finding.candidates import Candidate
 from engines.finding.questions import Question, plain_settings
 from engines.finding.search import likely_classes
 from engines.finding.tables import UNKNOWN
@@ -16,18 +17,21 @@ from engines.survey import Survey, survey
 
 _HEAD = (
     "# What Terrarium found in this folder. Correct what is wrong.",
-    "# A value that is read from the checkpoint or its records is a comment, so that the next run's is read too.",
+    "# To change a value that is a comment, take its # away. It then also holds for the checkpoints of later runs.",
     "version = 1",
 )
 
 
 def findings_file(entry: CatalogEntry) -> tuple[str, str] | None:
     """The file and what is left to do, or None if the folder has no model that could do without `build`."""
+    classes: list[Candidate] = []
     try:
         files = open_files(entry, USUAL_NAMES, lambda progress: None)
-        if not files.has_checkpoint or entry_point(files):
+        if not files.has_checkpoint or entry_point(
+            open_files(replace(entry, trusted=True), USUAL_NAMES, lambda _: None)
+        ):
             return None
-        if not entry.trusted and (classes := likely_classes(files)):
+        if (classes := likely_classes(files)) and not entry.trusted:
             choices = [each.key for each in classes]
             return _text(
                 _answers({"model": choices})
@@ -36,8 +40,9 @@ def findings_file(entry: CatalogEntry) -> tuple[str, str] | None:
     except Question as question:
         return _text(_answers(question.answers)), str(question)
     except LoadError as error:
-        print(error)
-        return None
+        # A model.py that is only a starting point would stand in the way of a model that needs none.
+        needs_code = isinstance(error, CheckpointError) and not classes
+        return None if needs_code else (_text(iter(())), str(error))
 
 
 def _text(lines: Iterator[str]) -> str:
@@ -55,13 +60,16 @@ def _found(found: Survey) -> Iterator[str]:
     if found.fit:
         yield "\n[sizes]"
         for name, each in plain_settings(found.fit).items():
-            is_read = each.source == SHAPES or ".py" not in each.source or found.fit.leaves_trace(name)
-            yield _line(name, each.value, f"from {each.source}", not is_read)
+            yield _line(name, each.value, f"from {each.source}", in_force=False)
 
 
 def _answers(answers: Mapping[str, Any]) -> Iterator[str]:
     for key, value in answers.items():
-        if isinstance(value, list):
+        if key == "found":
+            yield from (
+                _line(n, e.value, f"from {e.source}", False) for n, e in value.items() if n not in answers["sizes"]
+            )
+        elif isinstance(value, list):
             yield f"# Take the # from the {key} of training."
             yield from (_line(key, choice, in_force=False) for choice in value)
         elif isinstance(value, Mapping):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from engines.catalog import CatalogEntry
 
 _LAST = re.compile(r"final|last|latest|current|^(pytorch_|adapter_)?model\.")
+_EPOCH = re.compile(r"epoch[_=-]?(\d+)", re.IGNORECASE)
 _STEP_WORD = re.compile(r"step|iter|epoch|checkpoint|ckpt", re.IGNORECASE)
 
 
@@ -91,6 +92,7 @@ def _main_series(saved_at: Mapping[str, int]) -> dict[str, int]:
 
 def _newest(saved_at: Mapping[str, int], series: Sequence[str]) -> str:
     homes = ("", _home(series[-1])) if series else ()
+    series = sorted(series, key=lambda name: int(next(iter(_EPOCH.findall(name)), 0)))  # steps may start anew in each
     last = [name for name in saved_at if name not in series and _LAST.search(name)]
     last = [name for name in last if not series or "final" in name or _home(name) in homes]
     return max(last or series[-1:] or saved_at, key=lambda name: (not AVERAGED.search(name), saved_at[name]))

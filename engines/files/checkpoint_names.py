@@ -32,14 +32,16 @@ FAMILY_OF_NAME: dict[str, str | None] = {
 _NOT_WEIGHTS = re.compile(
     r"(training_args|opt|optim|optimizer|adamw?|scheduler|scaler|rng_state|random_states)([_-].*)?\.\w+"
     r"|.*(?<!and)(?<!with)[_.-](optim|optimizer)(_states?)?[\d_]*\.\w+"
-    r"|(.*_)?(train|val|test|data|tokens)[\d_]*\.bin|.*(?<!\.pth)(?<!\.pt)\.tar"
+    r"|(.*_)?(train|val|test|data|tokens)[\d_]*\.bin|(val|data|tokens|ids)[\d_]*\.pt|.*(?<!\.pth)(?<!\.pt)\.tar"
 )
+_MAYBE_A_RUN = re.compile(r"(opt|adamw?)[_-](?!state|step|\d+\.).+")  # named for its architecture or its optimizer
 _DATA_FOLDER = re.compile(r"(^|/)(data|datasets?|tokenizer)/")
-# How a pickle starts that is one tensor, or the state of an optimizer: {"state": {0: …
-_NO_MODEL = re.compile(rb"\x80\x02(ctorch\._utils\n|\}q\x00\(X\x05\0\0\0stateq\x01\}q\x02\(?K)")
+# How a pickle starts that is one tensor, TorchScript, or the state of an optimizer: {"state": {0: …
+_NO_MODEL = re.compile(rb"\x80\x02(ctorch\._utils\n|c__torch__|\}q\x00\(X\x05\0\0\0stateq\x01\}q\x02\(?K)")
 #: The names that training gives to the folders of its checkpoints.
 OUTPUT_FOLDER = re.compile(
-    r"(.*[_-])?(out|outputs?|logs?|runs?|results?|checkpoints?|ckpts?|weights|saved|saves?|version|d(?=\d))([\d_-].*)?",
+    r"([a-z]+[_-])?(out|outputs?|logs?|runs?|results?|checkpoints?|ckpts?|weights|saved|saves?|version|d(?=\d))"
+    r"([\d_-].*)?",
     re.IGNORECASE,
 )
 AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.IGNORECASE)
@@ -59,7 +61,8 @@ def is_checkpoint(name: str) -> bool:
 def checkpoints_among(names: Iterable[str]) -> list[str]:
     """In order of training step, then those without one. A sharded checkpoint counts once, by its index."""
     found = {name for name in names if is_checkpoint(name) and not SHARD.search(name)}
-    found -= {name for name in found if _NOT_WEIGHTS.fullmatch(PurePosixPath(name).name.lower())}
+    others = {name for name in found if _NOT_WEIGHTS.fullmatch(PurePosixPath(name).name.lower())}
+    found = found - others or {name for name in others if _MAYBE_A_RUN.fullmatch(PurePosixPath(name).name.lower())}
     found -= {name.replace("model.safetensors", "pytorch_model.bin") for name in found if "model.safetensors" in name}
     found = {name for name in found if not _DATA_FOLDER.search(name)} or found
     return sorted(found, key=lambda name: (step_of(name) is None, step_of(name) or 0, not AVERAGED.search(name), name))

@@ -70,6 +70,8 @@ def _unwrap(content: Any) -> Checkpoint:
     def whole(value: Any) -> torch.nn.Module | None:
         return value if isinstance(value, torch.nn.Module) else None
 
+    if isinstance(content, tuple | list):  # such as the weights and the optimizer's state
+        content = {str(at): item for at, item in enumerate(content)}
     if not (outer := state_of(content)):
         raise UnsupportedError(f"The file holds {type(content).__name__}, not a model's weights. Name the checkpoint.")
     nested = [key for key in outer if not is_training_state(key) and tensors_of(outer[key])]

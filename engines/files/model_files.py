@@ -5,7 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
 from engines.catalog import HUB_SOURCE, CatalogEntry
-from engines.errors import CheckpointError, LoadError, SourceError, UnsupportedError
+from engines.errors import CheckpointError, LoadError, SourceError
 from engines.files.checkpoint_names import INDEX, OUTPUT_FOLDER, SHARD, SUFFIXES, is_checkpoint, step_of
 from engines.files.checkpoints import read_checkpoint
 from engines.files.config import Config, parse_config
@@ -185,7 +185,8 @@ class ModelFiles:
             return None
         name = f"tokenizer() of {self.source.describe('model.py')}"
         if not self.entry.trusted:
-            raise UnsupportedError(f"{name} is code, and code runs only with the host's consent. Add --trust-code.")
+            self.doubts.append(f"{name} was passed over, since it is code. Add --trust-code to use it.")
+            return None
         with blamed(self.source.root, LoadError):
             return OwnTokenizer(name, partial(_make_own_tokenizer, self.entry, self._usual_names), rows)
 

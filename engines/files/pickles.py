@@ -32,6 +32,9 @@ def is_training_state(key: object) -> bool:
 
 def unpickle(path: Path, trusted: bool, find_class: FindClass | None = None) -> Any:
     # Mapping the file leaves optimizer state unread. Only the zip format can be mapped.
+    with path.open("rb") as file:
+        if re.match(rb"\x80[\x03-\x05](?!(\x95.{8})?\x8a)", file.read(16), re.DOTALL):
+            raise UnsupportedError(f"{path.name} is a plain pickle. Save the weights with torch.save instead.")
     options: dict[str, Any] = {"map_location": "cpu", "mmap": zipfile.is_zipfile(path)}
     try:
         return torch.load(path, weights_only=True, **options)

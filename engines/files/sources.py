@@ -16,6 +16,7 @@ from engines.files.checkpoint_names import checkpoints_among, may_hold_a_model
 T = TypeVar("T")
 _LFS_POINTER = b"version https://git-lfs"
 _SMALL_FILE = re.compile(r"[^/]+\.(json|ya?ml|toml|txt|model)")
+_LOADS_ITSELF = re.compile(rb"\ndef build\(.*(load|from_pretrained)", re.DOTALL)
 _NEAR, _DEEPEST, _MOST_DEEP_ENTRIES = 2, 5, 50_000
 _PASSED_OVER = ("__pycache__", "node_modules", "site-packages", "wandb")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -100,9 +101,11 @@ class Folder(Source):
         return name in self.names
 
     def checkpoints(self) -> list[str]:
-        """Those in the folder or one level down, or else the deeper ones."""
+        """Those in the folder or one level down, or else the deeper ones, unless a `build` loads one of those."""
         found = [name for name in super().checkpoints() if may_hold_a_model(self.path(name))]
-        return [name for name in found if name.count("/") < _NEAR] or found
+        near = [name for name in found if name.count("/") < _NEAR]
+        own_way = not near and "model.py" in self.names and _LOADS_ITSELF.search(self.path("model.py").read_bytes())
+        return near if near or own_way else found
 
     def prefer(self, inner: str) -> None:
         """Let the files of an inner folder stand before this one's own."""

@@ -2,11 +2,12 @@
 
 import json
 import pickle
+import re
 from collections.abc import Sequence
 from fnmatch import filter as filter_names
 from pathlib import Path
 
-from engines.errors import CheckpointError
+from engines.errors import CheckpointError, UnsupportedError
 from engines.files.config import parse_config
 from engines.files.sources import Source
 from engines.files.text import read_text
@@ -25,7 +26,18 @@ ANY_TOKENIZER = (
 #: What else a training script may have left, at any depth.
 TRAINING_TOKENIZERS = (
     *("*tokenizer*.json", "*tokenizer*.pkl", "*.tiktoken", "*.model", "*vocab*.json", "*vocab*.pkl", "*vocab*.txt"),
-    *("*meta.pkl", "*char*.json", "*stoi.json", "*itos.json", "*word*.json", "*word*.pkl", "*words.txt", "*dict*.json"),
+    *(
+        "*meta.pkl",
+        "*char*.json",
+        "*char*.pkl",
+        "*stoi.*",
+        "*map*.pkl",
+        "*itos.json",
+        "*word*.json",
+        "*word*.pkl",
+        "*words.txt",
+        "*dict*.json",
+    ),
 )
 
 
@@ -42,6 +54,8 @@ def find_tokenizer(source: Source, patterns: Sequence[str]) -> str | None:
 def read_tokenizer(source: Source, name: str, label: str, extra_special: Sequence[str], add_start: bool) -> Tokenizer:
     if name.endswith(".tiktoken") or (name.endswith(".model") and source.read(name, has_ranks)):
         return source.read(name, lambda path: read_ranks(path, label, Code(source)))
+    if name.endswith(".model") and source.read(name, _is_text):
+        raise UnsupportedError(f"{label} is of an unknown kind. Write a tokenizer(folder) in model.py that loads it.")
     if name.endswith(".model"):
         return source.read(name, lambda path: SentencePieceTokenizer(label, path, add_start=add_start))
     if name.endswith(".pkl"):
@@ -69,9 +83,15 @@ def _has_words(path: Path) -> bool:
     return isinstance(table, dict) and "Ġ" in table and " " not in table
 
 
+def _is_text(path: Path) -> bool:
+    """SentencePiece's file has control bytes from the start."""
+    with path.open("rb") as file:
+        return bool(re.match(rb"[ -~]+\r?\n[ -~\r\n]{8}", file.read(200)))
+
+
 def _first_words(text: str) -> list[str]:
     """One word a line, which its count may follow."""
-    return [line.split()[0] for line in text.split("\n") if line.strip()]
+    return [next(iter(line.split()), line) for line in text.split("\n") if line.strip() or line == " "]
 
 
 class _PlainUnpickler(pickle.Unpickler):

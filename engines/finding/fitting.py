@@ -111,8 +111,7 @@ class Fit:
         discredited = {each.source for each in self.contradicted}
         unsure = {name for name, each in self.stated.items() if each.source in discredited} - self._fixed
         unknown = {name for name, each in self.stated.items() if each.value is UNKNOWN}
-        asked = [name for name in unknown if self.matters(name) and name.lower() not in names.CONTEXT]
-        asked = [name for name in asked if not self.leaves_trace(name)]
+        asked = [name for name in unknown if self.matters(name) and not self.leaves_trace(name)]
         for name in filter(names.HEADS.fullmatch, self.stated):
             partners = [other for other in self.stated if other != name and names.OF_HEADS.fullmatch(other)]
             for group in ([name], *([name, other] for other in partners)):

@@ -1,5 +1,7 @@
 """Builds a class from one flat table of values, whether it takes them as arguments or in a configuration."""
 
+import ast
+import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Set
@@ -98,7 +100,7 @@ class Maker:
             name: value for name, value in values.items() if name in self._config_defaults or name not in self.arguments
         }
         given = {name: value for name, value in own.items() if name in self.config_arguments or self._config_takes_any}
-        config = self.config_class(**given)
+        config = _from_table(self.config_class, given)
         for name in own.keys() - given.keys():
             setattr(config, name, own[name])
         return config
@@ -119,11 +121,27 @@ def makers(candidate: Candidate, scripts: Scripts, recorded: Mapping[str, Any]) 
         yield Maker(candidate, target, found, words)
         return
     for file, node in definitions_in(scripts.code):
-        if names.CONFIG_CLASS.fullmatch(node.name) and node.name != candidate.name:
+        if (
+            names.CONFIG_CLASS.fullmatch(node.name)
+            and node.name != candidate.name
+            and not scripts.code.has_effects([ast.Call(ast.Name(node.name), [], [])])
+        ):
             with suppress(Exception):  # a class that cannot be defined here was not the model's
                 if isinstance(each := getattr(scripts.module(file), node.name), type):
                     yield Maker(candidate, target, each, words)
     yield Maker(candidate, target)
+
+
+def _from_table(config_class: type, values: Mapping[str, Any]) -> Any:
+    """A dataclass within it was saved as a dictionary."""
+    fields = dataclasses.fields(config_class) if dataclasses.is_dataclass(config_class) else ()
+    inner = {each.name: each.type for each in fields if dataclasses.is_dataclass(each.type)}
+    nested = {
+        name: _from_table(kind, values[name])
+        for name, kind in inner.items()
+        if isinstance(kind, type) and isinstance(values.get(name), dict)
+    }
+    return config_class(**{**values, **nested})
 
 
 def _parameters(target: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -17,11 +17,13 @@ DEPTH = re.compile(r".*(layer|depth|blocks).*", re.IGNORECASE)
 VOCABULARY = re.compile(r".*(vocab|tokens?$).*", re.IGNORECASE)
 #: They change nothing that a model in eval mode predicts.
 TRAINING_ONLY = re.compile(
-    r".*(drop|learning_rate|decay|warmup|batch_size|device|dtype|epochs|checkpointing|loss).*|model_type|(\w+_)?lr|\w+_(steps|iters)",
+    r".*(drop|learning_rate|weight_decay|lr_decay|warmup|batch_size|device|dtype|epochs|checkpointing|loss).*"
+    r"|model_type|(\w+_)?lr|(max|total|eval|train|training|log)_(steps|iters)|seed",
     re.IGNORECASE,
 )
+_ACTIVATION = re.compile(r"(hidden_|mlp_|ffn?_)?act(ivation)?(_fn|_function|_type)?", re.IGNORECASE)
 
 
 def same_setting(name: str, other: str) -> bool:
-    """For the two that are spelled in many ways and leave no trace in the shapes."""
-    return any(pattern.fullmatch(name) and pattern.fullmatch(other) for pattern in (HEADS, ROTARY_BASE))
+    """For those that are spelled in many ways and leave no trace in the shapes."""
+    return any(pattern.fullmatch(name) and pattern.fullmatch(other) for pattern in (HEADS, ROTARY_BASE, _ACTIVATION))

@@ -20,7 +20,7 @@ from engines.finding.questions import plain_settings
 from engines.finding.search import Found
 from engines.finding.tokenizer import find_own_tokenizer
 from engines.foreign import keras_model, torch_module, user_code
-from engines.foreign.calling import calling
+from engines.foreign.calling import calling, is_causal
 from engines.foreign.model import ForeignModel
 from engines.foreign.undrawn import build_undrawn
 from engines.protocol import Origin
@@ -69,10 +69,8 @@ def found_blueprint(files: ModelFiles, found: Found, device: torch.device, preci
     model, origin = _adapted(module, None, files.source.root, window, device, precision, origin)
     model.fit = fit
     files.doubts += found.doubts
-    files.doubts += [
-        f"Its code reads the flags of {file}, and no record says what training was given, so their defaults are used."
-        for file in sorted(files.scripts.flag_files)
-    ]
+    if not is_causal(model.on_tensors, device):
+        files.doubts.append("Its predictions depend on later tokens, so it may need a mask that was not given to it.")
     return _blueprint(files, module, model, (origin, *(_sizes(fit) if fit else ()), context), has_build=False)
 
 

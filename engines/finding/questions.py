@@ -11,8 +11,8 @@ from engines.files.weights import listed
 from engines.finding import names
 from engines.finding.candidates import Candidate
 from engines.finding.fitting import Fit
-from engines.finding.records import Values
-from engines.finding.tables import UNKNOWN
+from engines.finding.records import Value, Values, as_table
+from engines.finding.tables import UNKNOWN, Tables
 
 WRITE_BUILD = "If the model takes more than its sizes to build, write a build(folder) in model.py."
 
@@ -57,9 +57,9 @@ def ask_what_is_open(files: ModelFiles, fit: Fit) -> None:
     sizes = {**stated, **dict.fromkeys(fit.questions, UNKNOWN)}
     raise Question(
         f"{candidate} fits {files.weights.name}, but {' and '.join(f'`{name}`' for name in fit.questions)} cannot be "
-        f"told from its shapes, {why}. {'Make this the `sizes` of' if stated else 'Add this line to'} {NAME}, "
+        f"told from its shapes, {why}. {_add(files)} {NAME}, "
         f"with N as it was in training: {sizes_line(sizes)}",
-        {"model": candidate.key, "sizes": {name: each.value for name, each in plain_settings(fit).items()} | sizes},
+        {"model": candidate.key, "sizes": sizes, "found": plain_settings(fit)},
     )
 
 
@@ -80,28 +80,62 @@ def which(files: ModelFiles, first: Fit, second: Fit) -> Question:
     for each in (ours, theirs):
         line = sizes_line({**files.manifest.sizes, **{name: each[name].value for name in differing}})
         options.append(f"{line} (as in {each[differing[0]].source})")
-    sizes = {name: each.value for name, each in ours.items()} | dict.fromkeys(differing, UNKNOWN)
+    sizes = {**files.manifest.sizes, **dict.fromkeys(differing, UNKNOWN)}
     return Question(
         f"{one} fits {files.weights.name} at two sets of sizes, which predict differently. "
         f"Add the line of training to {NAME}: {' or '.join(options)}",
-        {"model": one.key, "sizes": sizes},
+        {"model": one.key, "sizes": sizes, "found": ours},
     )
 
 
-def doubts(fit: Fit) -> Iterator[str]:
-    """Values that training could have been given otherwise, with nothing to show for it."""
+def unconfirmed(files: ModelFiles, fit: Fit, tables: Tables, followed: bool) -> dict[str, Value]:
+    """Values that training may have been given otherwise, with nothing to show for it.
+
+    `followed` says whether the training script's way of building the model was understood, if there is such a script.
+    """
     discredited = {each.source for each in fit.contradicted}
-    unsure = {
-        name: each
-        for name, each in plain_settings(fit).items()
-        if (each.overridable or each.source in discredited) and name.lower() not in names.CONTEXT
-    }
-    if sizes := {name: each.value for name, each in unsure.items() if not fit.leaves_trace(name)}:
-        sources = " and ".join(dict.fromkeys(unsure[name].source for name in sizes))
+    presets = [values for _, values in tables.records.presets()]
+
+    def is_unsure(name: str, each: Value) -> bool:
+        if each.overridable or each.source in discredited:
+            return name.lower() not in names.CONTEXT
+        if not each.source.endswith(".py") or name.endswith("_id") or name.lower() in names.CONTEXT:
+            return False
+        is_default = each.source == fit.default_source
+        in_presets = any(name in values and values[name].value != each.value for values in presets)
+        return not followed or (is_default and (in_presets or any(tables.rivals(name, each.value))))
+
+    found = {name: each for name, each in plain_settings(fit).items() if is_unsure(name, each)}
+    found = {name: each for name, each in found.items() if not fit.leaves_trace(name)}
+    for key in fit.settings.keys() - plain_settings(fit).keys():  # a configuration within the configuration
+        if fit.settings[key].source == fit.default_source and fit.matters(key):
+            inner = (as_table(getattr(fit.settings[key], "value", None)) or {}).items()
+            found |= {
+                name: Value(value, fit.default_source) for name, value in inner if any(tables.rivals(name, value))
+            }
+    return found
+
+
+def doubts(files: ModelFiles, unsure: Values) -> Iterator[str]:
+    """Also of the globals and flags that the model's code has read."""
+    for name, (value, file) in files.scripts.unsure.items():
+        if callable(value):
+            yield f"{file} defines {name} more than once, between trainings. Keep only the one of this checkpoint."
+        elif isinstance(value, int | float | str) and not (
+            names.TRAINING_ONLY.fullmatch(name) or names.VOCABULARY.fullmatch(name)
+        ):
+            unsure = {name: Value(value, file)} | unsure
+    if unsure:
+        sources = " and ".join(dict.fromkeys(each.source for each in unsure.values()))
+        line = sizes_line({**files.manifest.sizes, **{name: each.value for name, each in unsure.items()}})
         yield (
-            f"Some settings leave no trace in the checkpoint, and are taken from {sources}. Confirm or correct them "
-            f"in {NAME}: {sizes_line(sizes)}"
+            f"Nothing confirms some settings that are taken from {sources}. If they are right, or once you have "
+            f"corrected them, {_add(files).lower()} {NAME}: {line}"
         )
+
+
+def _add(files: ModelFiles) -> str:
+    return "Make this the `sizes` of" if files.manifest.sizes else "Add this line to"
 
 
 def misfit(files: ModelFiles, fit: Fit) -> CheckpointError:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from engines.files import manifest
 from engines.finding.makers import Maker
 from engines.finding.records import Records, Value, Values
-from engines.finding.tables import Table, Tables
+from engines.finding.tables import UNKNOWN, Table, Tables
 from engines.scripts.reading import Code, words_in
 
 
@@ -71,9 +71,20 @@ def recipes(maker: Maker, code: Code, tables: Tables, records: Records, sizes: M
     elif maker.takes_any and not maker.config_name:
         recorded |= {name: records.values[name] for name in records.keywords}
     stated = {name: Value(value, manifest.NAME) for name, value in sizes.items()}
-    seen = set()
+    seen, record_sources = set(), {each.source for each in records.values.values()}
     for rank, values in sorted(found, key=lambda recipe: recipe.rank):
-        values = values | recorded | stated
+        # A call may have worked on what it read from the records. A project's shared file may be another run's.
+        worked = {name: each for name, each in values.items() if each.source in record_sources}
+        disputed = {
+            name: replace(each, overridable=True)
+            for name, each in recorded.items()
+            if each.shared
+            and rank == Rank.PASSED_IN_TRAINING
+            and (own_value := values.get(name))
+            and not own_value.overridable
+            and own_value.value not in (UNKNOWN, each.value)
+        }
+        values = values | recorded | disputed | worked | stated
         if (key := repr(sorted((name, replace(each, source="")) for name, each in values.items()))) not in seen:
             seen.add(key)
             yield Recipe(rank, values)

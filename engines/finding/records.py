@@ -6,6 +6,8 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,9 @@ from engines.finding import names
 
 _SETTINGS_FILE = re.compile(r".*\.(json|ya?ml|toml)", re.IGNORECASE)
 _RECORD = re.compile(r"((model|train|training|run)[_-])?(config|cfg|hparams|hyperparam\w*s|params|args|meta|settings)")
+_OF_THE_MODEL = re.compile(
+    r"arch|net|gpt|lm$|transformer|att|conf|cfg|arg|param|setting|opts?$|options|meta|size", re.I
+)
 _OTHER_FILE = re.compile(r"tokenizer|vocab|token.*map|generation|trainer_state|index|terrarium|pyproject|adapter")
 _LARGEST, _MOST_FILES, _DEEPEST = 100_000, 60, 4
 
@@ -29,6 +34,7 @@ class Value:
     value: Any
     source: str
     overridable: bool = False  # such as a flag's default: training may have been given another, and left no record
+    shared: bool = False  # from a file at the top of the project, which another run may have written
 
 
 Values = dict[str, Value]
@@ -46,7 +52,10 @@ class Records:
         for file, table in ((checkpoint, files.weights.extras), *self.files.items()):
             for path, inner in by_relevance(table):
                 source = f"`{path}` in {file}" if path else file
-                self.values = {name: Value(value, source) for name, value in inner.items()} | self.values
+                of_model = not path or all(map(_OF_THE_MODEL.search, path.split("."))) or "model" in path
+                kept = {name: value for name, value in inner.items() if of_model or name in (*names.CONTEXT, "dataset")}
+                shared = file != checkpoint and step_of(file) is None and "/" not in file
+                self.values = {name: Value(value, source, shared=shared) for name, value in kept.items()} | self.values
                 self.keywords |= inner.keys() if re.fullmatch(r"hyper_parameters|model_\w*args", path) else set()
 
     def get(self, name: str) -> Value | None:
@@ -112,11 +121,23 @@ def _beside(files: ModelFiles) -> list[str]:
     found = []
     for name in filter(_is_settings, files.source.names):
         inner, _, base = name.replace(".hydra/", "").rpartition("/")
-        own = inner == folder and (base.startswith((f"{stem}.", f"{stem}_")) or step_of(base) == (step or -1))
+        suffix = base.removeprefix(stem).lstrip("_-").partition(".")[0] if base.startswith(stem) else "?"
+        own = inner == folder and bool(not suffix or _RECORD.fullmatch(suffix) or step_of(base) == (step or -1))
         if own or (inner in folders and _RECORD.fullmatch(base.partition(".")[0].lower())):
             found.append((folders.index(inner), not own, name))
     return [name for *_, name in sorted(found)]
 
 
 def _parse(path: Path) -> dict[str, Any]:
-    return tomllib.loads(read_text(path)) if path.suffix.lower() == ".toml" else parse_config(path)
+    whole = tomllib.loads(read_text(path)) if path.suffix.lower() == ".toml" else parse_config(path)
+
+    def resolved(value: Any) -> Any:
+        """YAML reads 1e4 as text, and OmegaConf writes ${a.b} for another key's value."""
+        if isinstance(value, dict):
+            return {key: resolved(item) for key, item in value.items()}
+        if isinstance(value, str) and (match := re.fullmatch(r"\$\{([\w.]+)\}", value)):
+            with suppress(LookupError, TypeError, RecursionError):
+                return resolved(reduce(getitem, match[1].split("."), whole))
+        return float(value) if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE][+-]?\d+", value) else value
+
+    return resolved(whole)

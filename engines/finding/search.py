@@ -14,7 +14,7 @@ from engines.errors import CheckpointError, EngineError, LoadError, UnsupportedE
 from engines.files.checkpoint_names import FAMILY_OF_NAME, OUTPUT_FOLDER
 from engines.files.model_files import ModelFiles
 from engines.files.sources import Folder, has_code
-from engines.finding import questions
+from engines.finding import names, questions
 from engines.finding.candidates import Candidate, candidates, definitions_in
 from engines.finding.fitting import Builds, Fit
 from engines.finding.makers import makers
@@ -62,7 +62,7 @@ def find_model(files: ModelFiles) -> Found | None:
     """None if the folder has no code for its checkpoint. Raises `CodeNotUsed`."""
     may_be_whole = files.entry.trusted and files.has_checkpoint and not files.entry.family
     if may_be_whole and files.checkpoint not in FAMILY_OF_NAME and (whole := files.weights.module):
-        return Found(_unpickled(whole))
+        return Found(_unpickled(whole), doubts=list(questions.doubts(files, {})))
     found = likely_classes(files)
     if stated := files.manifest.model:
         found = [each for each in found if stated in (each.name, each.key, each.file)] or questions.no_class(
@@ -86,9 +86,13 @@ class Search:
         self._tables = Tables(files.scripts, self._records)
         self._failures: dict[Candidate, BaseException] = {}
         self._misses: list[Fit] = []
-        files.scripts.recorded = {name: each.value for name, each in self._records.values.items()} | dict(
-            files.manifest.sizes
-        )
+        self._followed: dict[Fit, bool] = {}
+        scripts, tensors = files.scripts, files.weights.tensors
+        scripts.recorded = {name: each.value for name, each in self._records.values.items()}
+        scripts.stated = files.manifest.sizes
+        tables = [len(x) for key, x in tensors.items() if x.dim() == 2 and "pos" not in key and "wpe" not in key]
+        # The text or the tokenizer may be gone. The shapes will show whether this stands in for them.
+        scripts.spare = lambda name: tables[0] if tables and (names.VOCABULARY.fullmatch(name) or name == "V") else None
 
     def among(self, classes: list[Candidate]) -> Found:
         """A wrapper comes before the model within it, since it knows what it gave that model."""
@@ -109,7 +113,8 @@ class Search:
             return
         for maker in found:
             builds = Builds(maker, files.weights.tensors)
-            untrained = not any(call.file in files.code.training_files for call in self._tables.calls(maker.target, ()))
+            calls = [call for call in self._tables.calls(maker.target, ()) if not call.file.startswith("test")]
+            untrained = not any(call.file in files.code.training_files for call in calls)
             for rank, group in groupby(
                 recipes(maker, files.code, self._tables, self._records, sizes), lambda r: r.rank
             ):
@@ -118,6 +123,8 @@ class Search:
                     fit.solve()
                 self._misses += [fit for fit in fits if fit.distance]
                 standings = [(_standing(fit, rank, untrained), fit) for fit in fits if not fit.distance]
+                understood = not files.code.training_files or (rank <= Rank.ELSEWHERE and not untrained)
+                self._followed |= dict.fromkeys(fits, understood or (bool(calls) and rank <= Rank.IN_TRAINING_FILE))
                 yield from standings
                 if any(not standing[0] for standing, _ in standings):
                     break
@@ -140,7 +147,11 @@ class Search:
                 raise questions.which(self._files, chosen.fit, fit)
         if chosen and chosen.fit:
             questions.ask_what_is_open(self._files, chosen.fit)
-            chosen.doubts = [*questions.doubts(chosen.fit), *self._wrappers_passed_over(chosen.fit.maker.candidate)]
+            unsure = questions.unconfirmed(self._files, chosen.fit, self._tables, self._followed[chosen.fit])
+            chosen.doubts = [
+                *questions.doubts(self._files, unsure),
+                *self._wrappers_passed_over(chosen.fit.maker.candidate),
+            ]
             if _has_unsaved_draws(chosen.fit):
                 chosen.doubts.append(
                     f"{chosen.fit.maker.candidate} draws random numbers that its checkpoint does not hold, so they "

@@ -8,10 +8,12 @@ import ast
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from engines.finding import names
 from engines.finding.records import Records, Value, Values
+from engines.scripts.reading import words_in
 from engines.scripts.running import Scripts
 from engines.scripts.slices import DEFINITIONS, IMPORTS, bound_by, last_name, simple_statements, without_guards
 
@@ -41,25 +43,47 @@ class _NotPlain(Exception):
 
 class Tables:
     def __init__(self, scripts: Scripts, records: Records) -> None:
-        self._scripts, self._code, self._records = scripts, scripts.code, records
+        self._scripts, self._code, self.records = scripts, scripts.code, records
         self._found = [
             pair for file in self._code.nodes for pair in _calls_and_dicts(self._code.tree(file), Place(file))
         ]
 
     def calls(self, target: Any, parameters: Sequence[str]) -> Iterator[Table]:
+        spellings = {target.__name__} | {
+            node.asname
+            for nodes in self._code.nodes.values()
+            for node in nodes
+            if isinstance(node, ast.alias) and node.name == target.__name__
+        }
         for node, place in self._found:
-            if (
-                isinstance(node, ast.Call)
-                and last_name(node.func) == target.__name__
-                and self._means(node.func, place, target)
-            ):
-                yield self._table(node, place, parameters)
+            if isinstance(node, ast.Call):
+                skipped = last_name(node.func) == "partial" and bool(node.args)
+                called = node.args[0] if skipped else node.func
+                if last_name(called) in spellings and self._means(called, place, target):
+                    yield self._table(node, place, ["*"] * skipped + list(parameters))
+
+    def rivals(self, name: str, value: Any) -> Iterator[str]:
+        """The files in which training may have given this setting another value, in a way that was not followed."""
+        training = self._code.training_files
+        imported = {word for file in training for word in words_in(self._code.nodes[file])}
+        for file, nodes in self._code.nodes.items():
+            if file not in training and file.rpartition("/")[2].removesuffix(".py") not in imported:
+                continue
+            in_layers = {
+                id(inner)
+                for node in nodes
+                if isinstance(node, ast.FunctionDef) and node.name in ("__init__", "forward")
+                for inner in ast.walk(node)
+            }
+            for node in nodes:
+                for given in () if id(node) in in_layers else _values_given(node, name):
+                    if given.value != value if isinstance(given, ast.Constant) else file in training:
+                        yield file
 
     def dictionaries(self, wanted: set[str]) -> Iterator[Table]:
         """Those with at least two of these keys."""
         for node, place in self._found:
-            is_table = isinstance(node, ast.Dict) or last_name(node.func) in ("dict", "Namespace", "SimpleNamespace")
-            if is_table and len(wanted & _entries(node).keys()) > 1:
+            if _is_table(node) and len(wanted & _entries(node).keys()) > 1:
                 yield self._table(node, place)
 
     def constants(self, name: str) -> Iterator[Value]:
@@ -84,6 +108,8 @@ class Tables:
 
     def _table(self, node: ast.Call | ast.Dict, place: Place, parameters: Sequence[str] = ()) -> Table:
         entries, table = _entries(node, parameters), Table(place.file)
+        entries.pop("*", None)
+        table.open = any(isinstance(each, ast.Starred) for each in getattr(node, "args", ()))
         table.passes = {last_name(value) for value in entries.values()}
         for key, value in entries.items():
             if not key.startswith("**"):
@@ -92,7 +118,8 @@ class Tables:
             given = [
                 each.value for each in self._binders(last_name(value), place)[0][:1] if isinstance(each, ast.Assign)
             ]
-            inner = next((pair for pair in self._found if pair[0] in (value, *given) and _entries(pair[0])), None)
+            given = given if isinstance(value, ast.Name) and node not in given else []
+            inner = next((pair for pair in self._found if pair[0] in (value, *given) and _is_table(pair[0])), None)
             spread = self._value(value, place)
             if inner:
                 table.values |= self._table(*inner).values
@@ -141,7 +168,7 @@ class Tables:
         known: dict[str, Any] = {}
 
         def replaced(inner: Any) -> Any:
-            if isinstance(inner, ast.Call) and not _is_plain_call(last_name(inner.func)):
+            if isinstance(inner, ast.Call) and not _is_plain_call(inner.func):
                 raise _NotPlain
             if last_name(inner) and (found := self._named(inner, place, used, depth + 1)):
                 known[key := f"_{len(known)}"] = found[0]
@@ -161,7 +188,7 @@ class Tables:
     def _named(self, node: ast.expr, place: Place, used: list[Value], depth: int) -> list[Any]:
         """The value of a name, alone in a list. For an attribute or an item, the list may be empty."""
         name = last_name(node)
-        if (recorded := self._records.values.get(name)) and isinstance(recorded.value, int | float | str):
+        if (recorded := self.records.values.get(name)) and isinstance(recorded.value, int | float | str):
             used.append(recorded)
             return [recorded.value]
         if isinstance(node, ast.Attribute) and names.CONFIG.fullmatch(last_name(node.value)):
@@ -235,8 +262,31 @@ class Tables:
         return flags
 
 
-def _is_plain_call(name: str) -> bool:
-    return name in _PLAIN_CALLS or bool(names.CONFIG_CLASS.fullmatch(name) and name[0].isupper())
+def _is_table(node: ast.Call | ast.Dict) -> bool:
+    return isinstance(node, ast.Dict) or last_name(node.func) in ("dict", "Namespace", "SimpleNamespace")
+
+
+def _values_given(node: ast.AST, name: str) -> list[ast.AST]:
+    """As a keyword, an entry, an attribute or a flag."""
+    match node:
+        case ast.Call(args=[ast.Constant(value=str(flag)), *_]) if (
+            flag.lstrip("-").replace("-", "_") == name and flag != name
+        ):
+            return [node]
+        case ast.Call() | ast.Dict():
+            return [value for key, value in _entries(node).items() if key == name]
+        case (
+            ast.Assign(targets=[ast.Attribute() | ast.Subscript() as target], value=value)
+            | ast.AnnAssign(target=target, value=ast.expr() as value)
+        ):
+            return [value] if last_name(target) == name else []
+    return []
+
+
+def _is_plain_call(called: ast.expr) -> bool:
+    """Arithmetic, a configuration, or a layer such as an activation."""
+    name, is_layer = last_name(called), isinstance(called, ast.Attribute) and last_name(called.value) == "nn"
+    return name in _PLAIN_CALLS or is_layer or bool(names.CONFIG_CLASS.fullmatch(name) and name[0].isupper())
 
 
 def _entries(node: ast.Call | ast.Dict, parameters: Sequence[str] = ()) -> dict[str, ast.expr]:
@@ -247,7 +297,8 @@ def _entries(node: ast.Call | ast.Dict, parameters: Sequence[str] = ()) -> dict[
             for key, value in zip(node.keys, node.values, strict=True)
         ]
     else:
-        pairs = [*zip(parameters, node.args, strict=False), *((each.arg, each.value) for each in node.keywords)]
+        plain = takewhile(lambda each: not isinstance(each, ast.Starred), node.args)
+        pairs = [*zip(parameters, plain, strict=False), *((each.arg, each.value) for each in node.keywords)]
     return {key or f"**{at}": value for at, (key, value) in enumerate(pairs) if isinstance(key, str | None)}
 
 

@@ -16,32 +16,38 @@ from engines.files.text import read_text
 from engines.files.tokenizers import ANY_TOKENIZER, TRAINING_TOKENIZERS, find_tokenizer, tokenizer_names
 from engines.finding.questions import Question
 from engines.finding.records import Records
-from engines.scripts.reading import Code
+from engines.scripts.reading import Code, words_in
 from engines.scripts.slices import last_name
 from engines.text.byte_tokenizer import ByteTokenizer
 from engines.text.table_tokenizers import TABLE_KEYS, CharacterTokenizer, WordTokenizer, table_tokenizer
 from engines.text.tiktoken_tokenizer import TiktokenTokenizer
 from engines.text.tokenizer import Tokenizer
 
-GPT2, _GPT2_ROWS = "openai-community/gpt2", range(50_257, 50_305)  # padded, at most to a multiple of 128
+GPT2, _GPT2_ROWS = "openai-community/gpt2", (*range(50_257, 50_265), 50_304)  # with a few added tokens, or padded
 START_TOKENS = ("<|bos|>", "<|begin_of_text|>", "<|startoftext|>", "<bos>", "<s>", "[BOS]", "<sos>", "<BOS>", "<SOS>")
+_START = re.compile(r"(\w+_)?(bos|sos)(_\w+)?|<\|?(bos|sos|s|begin_of_text|startoftext)\|?> ?", re.IGNORECASE)
 _CORPUS = re.compile(r"(words|characters):(.+)")
 _SPLITS = ("train", "val", "test")
-_MOST_TRIED, _LARGEST_CORPUS = 12, 50_000_000
+_MOST_TRIED, _MOST_SNIFFED, _LARGEST_CORPUS = 12, 200, 50_000_000
 
 
 def find_own_tokenizer(files: ModelFiles, rows: int, *, has_build: bool = False) -> Tokenizer:
     tokenizer = _stated(files, rows) or _from_files(files, rows) or _inferred(files, rows)
-    named = tokenizer.start_id
-    named = next((tokenizer.special[text] for text in START_TOKENS if text in tokenizer.special), named)
+    named = next((tokenizer.special[text] for text in START_TOKENS if text in tokenizer.special), tokenizer.start_id)
     if not tokenizer.start and named is not None and "tokenizer_config.json" not in files.source.names:
-        # SentencePiece names a start token whether or not training used it, so the code decides where there is any.
-        users = _files_that_start_texts(files.code)
-        silent = not any(word in ("sentencepiece", "tiktoken", "tokenizers") for _, word in files.code.words())
+        # A tokenizer may name a start token that training never used, so the code decides where there is any.
+        users = _files_that_start_texts(files.code, named)
+        silent = not any(word in ("sentencepiece", "tiktoken") for _, word in files.code.words())
+        is_believed = isinstance(tokenizer, TiktokenTokenizer) or (tokenizer.start_id is not None and not has_build)
         if users:
             tokenizer.start_with([named], f"{tokenizer.name}, as {users[0]} uses it", inferred=True)
-        elif users is None and silent and (not has_build or isinstance(tokenizer, TiktokenTokenizer)):
+        elif users is None and silent and is_believed:
             tokenizer.start_with([named], tokenizer.name, inferred=True)
+    if isinstance(tokenizer, CharacterTokenizer) and tokenizer.size < rows and rows % 16 and not tokenizer.doubt:
+        tokenizer.doubt = (
+            f"{tokenizer.name} has {tokenizer.size:,} entries and the model {rows:,} rows. If training put others "
+            "before them, such as padding, write a tokenizer(folder) in model.py."
+        )
     return tokenizer
 
 
@@ -68,19 +74,22 @@ def _from_files(files: ModelFiles, rows: int) -> Tokenizer | None:
         if usual and _fits(usual, rows):
             return files.adopt(usual)
     extras = files.weights.extras if files.loads_checkpoint else {}
-    for key in (key for key in TABLE_KEYS if key in extras):
-        with suppress(ValueError):
-            if _fits(table := table_tokenizer(f"`{key}` in {files.weights.name}", extras[key]), rows):
+    for key in sorted(extras, key=lambda key: key not in TABLE_KEYS):
+        with suppress(ValueError, TypeError):
+            table = table_tokenizer(f"`{key}` in {files.weights.name}", extras[key])
+            if _fits(table, rows) if key in TABLE_KEYS else table.size == rows and not isinstance(extras[key], str):
                 return table
     if beside := _with_the_data_set(files):
         return files.tokenizer_from(beside)
     fitting, errors = {}, []
-    for name in tokenizer_names(source, TRAINING_TOKENIZERS)[:_MOST_TRIED]:
+    others = [name for name in source.names if name.endswith(".json") and isinstance(source, Folder)][:_MOST_SNIFFED]
+    others = [name for name in others if _is_hub_tokenizer(source.path(name))]
+    for name in list(dict.fromkeys([*others, *tokenizer_names(source, TRAINING_TOKENIZERS)]))[:_MOST_TRIED]:
         try:
             if _fits(found := files.read_tokenizer(name), rows):
                 fitting[name] = found
         except LoadError as error:
-            errors += [error] if re.search(r"tokenizer\.|\.tiktoken|meta\.pkl", name) else []
+            errors += [error] if re.search(r"token|vocab|\.model|\.pkl", name) and not name.endswith(".txt") else []
     if fitting:
         return files.adopt(_closest(files, fitting, rows))
     if usual:
@@ -129,19 +138,21 @@ def _inferred(files: ModelFiles, rows: int) -> Tokenizer:
     if not tokenizer and rows in _GPT2_ROWS:
         tokenizer = files.tokenizer_from(GPT2)
     for texts, place in () if tokenizer else _corpora(files):
-        with suppress(LoadError):
-            tokenizer = tokenizer or (
-                table if (table := _from_corpus(files, "characters", texts)).size == rows else None
-            )
-        if not tokenizer and rows != 256 and _fits_as_words(files, texts, rows):
-            line = f"words:{place}"
-            raise Question(
-                f"{files.source.label} has no tokenizer, but {place} has as many different words as the model has rows "
-                f"({rows:,}). If training numbered them as they first appear, add this line to {NAME}: "
-                f'tokenizer = "{line}"',
-                {"tokenizer": [line]},
-            )
+        if _size_of(files, "characters", texts) == rows and _sorts_characters(files.code):
+            tokenizer = _from_corpus(files, "characters", texts)
+            break
+        for unit, order in (
+            () if rows == 256 else (("characters", "in sorted order"), ("words", "as they first appear"))
+        ):
+            if _size_of(files, unit, texts) == rows:
+                raise Question(
+                    f"{files.source.label} has no tokenizer, but {place} has as many different {unit} as the model has "
+                    f"rows ({rows:,}). If training numbered them {order}, add this line to {NAME}: "
+                    f'tokenizer = "{unit}:{place}"',
+                    {"tokenizer": [f"{unit}:{place}"]},
+                )
     if not tokenizer and rows == 256:
+        files.tokenizer_files.clear()
         tokenizer = ByteTokenizer("UTF-8 bytes, since the model has 256 rows and no tokenizer file")
     if not tokenizer:
         raise SourceError(
@@ -159,10 +170,10 @@ def _fits(tokenizer: Tokenizer, rows: int) -> bool:
     return 0 <= spare <= (max(127, rows // 100) if rows % 8 == 0 else 8)
 
 
-def _fits_as_words(files: ModelFiles, texts: list[str], rows: int) -> bool:
-    with suppress(LoadError):
-        return _from_corpus(files, "words", texts).size == rows
-    return False
+def _size_of(files: ModelFiles, unit: str, texts: list[str]) -> int:
+    with suppress(LoadError, ValueError):
+        return _from_corpus(files, unit, texts).size
+    return 0
 
 
 def _corpora(files: ModelFiles) -> Iterator[tuple[list[str], str]]:
@@ -189,7 +200,7 @@ def _corpus(files: ModelFiles, place: str) -> list[str]:
 
 def _from_corpus(files: ModelFiles, unit: str, texts: list[str]) -> Tokenizer:
     text, label = "".join(files.source.read(name, read_text) for name in texts), files.source.describe(", ".join(texts))
-    files.tokenizer_files.update(texts)
+    files.tokenizer_files = set(texts)
     if unit == "characters":
         return CharacterTokenizer(f"the sorted characters of {label}", sorted(set(text)))
     words = (word for line in text.removesuffix("\n").split("\n") for word in (*line.split(), "<eos>"))
@@ -210,7 +221,7 @@ def _hub_tokenizers(code: Code) -> list[str]:
     return [str(name) for name in found] if len(found) == 1 else []
 
 
-def _files_that_start_texts(code: Code) -> list[str] | None:
+def _files_that_start_texts(code: Code, token: int) -> list[str] | None:
     """None if the code says nothing of a start token. A switch for one counts only where it is turned on."""
     switches: list[tuple[str, ast.expr | None]] = []
     for file, nodes in code.nodes.items():
@@ -221,5 +232,42 @@ def _files_that_start_texts(code: Code) -> list[str] | None:
             switches += [(file, value) for name, value in pairs if name in ("bos", "add_bos")]
     if switches:
         return [file for file, value in switches if getattr(value, "value", None) is True]
-    mention = re.compile(r"(get_)?(bos|sos)(_token)?(_id|_idx)?|<\|?(bos|sos|begin_of_text)\|?>", re.IGNORECASE)
-    return [file for file, word in code.words() if mention.fullmatch(word)] or None
+    found = [file for file, nodes in code.nodes.items() if any(_prepends(node, token) for node in nodes)]
+    return sorted(found, key=lambda file: file not in code.training_files) or None
+
+
+def _prepends(node: ast.AST, token: int) -> bool:
+    """As in `[bos] + ids`, `[bos, *ids]`, `ids.insert(0, bos)`, `prepend=bos` or f"<s>{text}"."""
+    first: ast.AST
+    match node:
+        case ast.BinOp(op=ast.Add(), left=ast.List(elts=[ast.Constant(value=int(number))]), right=rest):
+            return number == token and "encode" in words_in(ast.walk(rest))
+        case ast.BinOp(op=ast.Add(), left=ast.List(elts=[first])) | ast.List(elts=[first, ast.Starred(), *_]):
+            pass
+        case ast.BinOp(op=ast.Add(), left=ast.Attribute() | ast.Name() | ast.Constant() as first):
+            pass
+        case ast.Call(func=ast.Attribute(attr="insert"), args=[ast.Constant(value=0), first]):
+            pass
+        case ast.keyword(arg="prepend", value=first) | ast.JoinedStr(values=[first, _, *_]):
+            pass
+        case _:
+            return False
+    return any(map(_START.fullmatch, words_in(ast.walk(first))))
+
+
+def _sorts_characters(code: Code) -> bool:
+    """As in `sorted(set(text))`."""
+    return any(
+        isinstance(node, ast.Call)
+        and last_name(node.func) == "sorted"
+        and not node.keywords
+        and "set" in words_in(ast.walk(node))
+        for nodes in code.nodes.values()
+        for node in nodes
+    )
+
+
+def _is_hub_tokenizer(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return b'"added_tokens"' in file.read(300)
+    return False

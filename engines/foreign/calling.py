@@ -12,6 +12,8 @@ from engines.errors import UnsupportedError
 from engines.foreign.model import logits_tensor
 
 _PROBE_LENGTH, _MOST_PADDING = 12, 1024
+Mask = Callable[[Tensor], Tensor]  # from what each position may see
+_MASKS: tuple[Mask, ...] = (lambda seen: seen.float().log(), torch.logical_not, lambda seen: seen)
 
 
 class Calling(NamedTuple):
@@ -20,9 +22,26 @@ class Calling(NamedTuple):
 
 
 def calling(module: torch.nn.Module) -> Calling:
-    """A module that takes [T, B] accepts [1, T] too, and returns the right shape with each token read alone."""
-    by_rows, by_columns = _caller(module, batch_axis=0), _caller(module, batch_axis=1)
+    """If it sees later tokens and takes a mask, it gets the first kind of causal mask that it understands."""
     device = next(module.parameters(), torch.empty(0)).device
+    plain = _calling(module, None, device)
+    if not _mask_parameter(module) or is_causal(plain.call, device, if_it_fails=False):
+        return plain
+    masked = (_calling(module, mask, device) for mask in _MASKS)
+    return next((each for each in masked if is_causal(each.call, device, if_it_fails=False)), plain)
+
+
+def is_causal(call: Callable[[Tensor], Any] | None, device: torch.device, if_it_fails: bool = True) -> bool:
+    with suppress(Exception), torch.no_grad():
+        assert call is not None
+        first, second = (logits_tensor(call(ids[None])) for ids in torch.tensor([[0, 1, 0], [0, 1, 1]], device=device))
+        return first.shape[1] == 1 or torch.allclose(first[:, :2], second[:, :2], rtol=1e-3, atol=1e-4)
+    return if_it_fails
+
+
+def _calling(module: torch.nn.Module, mask: Mask | None, device: torch.device) -> Calling:
+    """A module that takes [T, B] accepts [1, T] too, and returns the right shape with each token read alone."""
+    by_rows, by_columns = _caller(module, 0, mask), _caller(module, 1, mask)
     with suppress(Exception), torch.no_grad():  # the first plain call says what is wrong
         ids = torch.tensor([[0, 1, 1], [1, 1, 1]], device=device)
         if not _reads_context(by_rows, ids[:, None]) and _reads_context(by_columns, ids[:, :, None]):
@@ -74,19 +93,37 @@ def _same_vocabulary(logits: int, rows: int) -> bool:
     return abs(logits - rows) <= min(_MOST_PADDING, rows // 4)
 
 
-def _caller(module: torch.nn.Module, batch_axis: int) -> Callable[[Tensor], Any]:
-    """Further arguments that have no default, such as targets or a recurrent state, start as nothing."""
-    parameters = []
+def _further_parameters(module: torch.nn.Module) -> list[inspect.Parameter]:
     with suppress(ValueError):  # TorchScript has no signature
-        parameters = list(inspect.signature(module.forward).parameters.values())[1:]
-    required = [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        further = list(inspect.signature(module.forward).parameters.values())[1:]
+        return [each for each in further if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return []
+
+
+def _mask_parameter(module: torch.nn.Module) -> str:
+    return next(
+        (each.name for each in _further_parameters(module) if "mask" in each.name and "pad" not in each.name), ""
+    )
+
+
+def _caller(module: torch.nn.Module, batch_axis: int, mask: Mask | None) -> Callable[[Tensor], Any]:
+    """Further arguments that have no default, such as targets or a recurrent state, start as nothing."""
+    required, mask_name = (
+        [each.name for each in _further_parameters(module) if each.default is each.empty],
+        _mask_parameter(module),
+    )
     fresh_state = next(filter(callable, (getattr(module, name, None) for name in ("init_hidden", "init_state"))), None)
 
     def call(ids: Tensor) -> Any:
         more = dict.fromkeys(required)
         if fresh_state and len(required) == 1:
             more[required[0]] = fresh_state(ids.shape[batch_axis])
+        if mask:
+            length = ids.shape[1 - batch_axis]
+            more[mask_name] = mask(torch.ones(length, length, dtype=torch.bool, device=ids.device).tril())
         output = module(ids, **more)
+        if isinstance(output, tuple) and len(output) > 1 and getattr(output[0], "ndim", 0) == 0:  # the loss comes first
+            output = output[1:]
         first = output[0] if isinstance(output, tuple) and output else output
         if isinstance(first, Tensor) and first.dim() == 2 and len(first) == ids.numel():  # flattened for the loss
             return first.view(*ids.shape, -1)

@@ -43,7 +43,7 @@ def entry_point(files: ModelFiles) -> str | None:
         raise LoadError(f"{files.source.describe(NAME)} is not valid Python: {error}. Correct it.") from error
     defined = set()
     for statement in statements:
-        if isinstance(statement, ast.FunctionDef):
+        if isinstance(statement, ast.FunctionDef) and not _takes_settings(statement):
             defined.add(statement.name)
         elif isinstance(statement, ast.ImportFrom):
             defined |= {alias.asname or alias.name for alias in statement.names}
@@ -56,6 +56,13 @@ def entry_point(files: ModelFiles) -> str | None:
             "start Terrarium with --model for this source and add --trust-code."
         )
     return found
+
+
+def _takes_settings(function: ast.FunctionDef) -> bool:
+    """A script's own `build(config)` or `build(vocab, width)` is not ours to call."""
+    required = function.args.args[: len(function.args.args) - len(function.args.defaults)]
+    used = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+    return len(required) > 1 or any(each.arg in used & {"cfg", "config", "args", "hparams"} for each in required)
 
 
 @contextmanager

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from engines.scripts.slices import DEFINITIONS, is_main_guard, last_name
+from engines.scripts.effects import Reach, trains, writes
+from engines.scripts.slices import DEFINITIONS, is_main_guard
 
 if TYPE_CHECKING:
     from engines.files.sources import Source
 
 _MOST_FILES, _LARGEST_FILE = 400, 1_000_000
-# Methods that every model has, and so say nothing of whose they are.
-_COMMON_METHODS = ("train", "eval", "forward", "step", "__init__", "__call__", "load", "save", "update", "get")
+_TEST = re.compile(r"(^|/)(tests?/|test_|tests?\.py)")
+_NOTEBOOK_COMMAND = re.compile(rb"^([ \t]*)[%!][%\w].*", re.MULTILINE)
 
 
 class Code:
@@ -30,7 +31,7 @@ class Code:
         if name not in self._trees:
             try:
                 with self.source.path(name).open("rb") as file, warnings.catch_warnings(action="ignore"):
-                    self._trees[name] = ast.parse(file.read(_LARGEST_FILE), name)
+                    self._trees[name] = _parse(file.read(_LARGEST_FILE), name)
             except (OSError, SyntaxError, ValueError, RecursionError) as error:
                 self._trees[name], self.broken[name] = ast.Module([], []), getattr(error, "strerror", "") or str(error)
         return self._trees[name]
@@ -60,36 +61,34 @@ class Code:
 
     def trains(self, nodes: Iterable[ast.AST]) -> bool:
         """Whether running these statements would train. Those of a definition do not run."""
-        return any(_calls(_run_now(node), self._training_functions) for node in nodes)
+        return any(self._training.within(_run_now(node)) for node in nodes)
+
+    def has_effects(self, nodes: Iterable[ast.AST]) -> bool:
+        """Whether they would train or write a file."""
+        return any(self._effects.within(_run_now(node)) for node in nodes)
 
     def trains_when_imported(self, name: str) -> bool:
         return self.trains(node for node in self.tree(name).body if not is_main_guard(node))
 
     @cached_property
     def training_files(self) -> set[str]:
-        return {name for name, nodes in self.nodes.items() if _calls(nodes, self._training_functions)}
+        return {name for name, nodes in self.nodes.items() if not _TEST.search(name) and self._training.within(nodes)}
 
     @cached_property
-    def _training_functions(self) -> set[str]:
-        """By name alone, which errs towards calling a statement training."""
-        calls = [
-            (node.name, [inner for inner in ast.walk(node) if isinstance(inner, ast.Call)])
-            for nodes in self.nodes.values()
-            for node in nodes
-            if isinstance(node, ast.FunctionDef)
-        ]
-        found = {"backward", "fit"}
-        while more := {name for name, made in calls if name not in found and _calls(made, found)}:
-            found |= more
-        return found
+    def _training(self) -> Reach:
+        return Reach(self.nodes.values(), trains)
+
+    @cached_property
+    def _effects(self) -> Reach:
+        return Reach(self.nodes.values(), lambda call: trains(call) or writes(call))
 
 
 def offers_tokenizer(code: Code) -> bool:
-    """Whether model.py has `tokenizer(folder)`. A function of that name which takes a text is the script's own."""
+    """Whether model.py has `tokenizer(folder)`. A function of that name which takes anything else is the script's own."""
     return "model.py" in code.names and any(
         isinstance(node, ast.FunctionDef)
         and node.name == "tokenizer"
-        and any(re.search(r"folder|path|dir|root|run|^_$", each.arg) for each in node.args.args[:1])
+        and any(re.search(r"folder|dir|root|run|^_$", each.arg) for each in node.args.args[:1])
         for node in code.tree("model.py").body
     )
 
@@ -103,20 +102,15 @@ def words_in(nodes: Iterable[ast.AST]) -> Iterator[str]:
                 yield word
 
 
+def _parse(source: bytes, name: str) -> ast.Module:
+    try:
+        return ast.parse(source, name)
+    except SyntaxError:  # an exported notebook keeps lines such as `!pip install`
+        return ast.parse(_NOTEBOOK_COMMAND.sub(rb"\1pass", source), name)
+
+
 def _run_now(node: ast.AST) -> Iterator[ast.AST]:
     if not isinstance(node, (*DEFINITIONS, ast.Lambda)):
         yield node
         for child in ast.iter_child_nodes(node):
             yield from _run_now(child)
-
-
-def _calls(nodes: Iterable[ast.AST], functions: set[str]) -> bool:
-    for node in nodes:
-        if isinstance(node, ast.Call):
-            name = last_name(node.func)
-            if isinstance(node.func, ast.Attribute) and name in _COMMON_METHODS:
-                if name == "train" and "train" in ast.unparse(node.func.value).lower():
-                    return True
-            elif name in functions:
-                return True
-    return False

@@ -13,13 +13,16 @@ import posixpath
 import re
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from engines.errors import UnsupportedError
+from engines.scripts.effects import writes
 from engines.scripts.reading import Code, words_in
 from engines.scripts.slices import (
     DEFINITIONS,
@@ -32,6 +35,7 @@ from engines.scripts.slices import (
     without_guards,
 )
 
+_DATA_FILE = re.compile(r"[^\0\n]{1,200}\.(txt|json|jsonl|ya?ml|toml|csv|pkl|model|tiktoken|npy|npz|pt|bin|gz)")
 _PREFIX, _FLAGS = "terrarium_code_", "_terrarium_flags"
 
 
@@ -40,10 +44,14 @@ class Scripts:
 
     def __init__(self, code: Code) -> None:
         self.code = code
-        self.recorded: Mapping[str, Any] = {}  # settings of training, which stand before flags' defaults and constants
+        self.stated: Mapping[str, Any] = {}  # by the user; they stand for a global of that name, however it is set
+        self.recorded: Mapping[str, Any] = {}  # by training; they stand for globals and flags, in any case of letters
+        self.spare: Callable[[str], Any] = lambda name: None  # for a global whose statements cannot be run
+        self.overridden: set[str] = set()  # the names that took one of those values
+        self.unsure: dict[
+            str, tuple[Any, str]
+        ] = {}  # globals and flags that training may have set otherwise, with files
         self.packages: set[str] = set()  # imported from elsewhere
-        self.flag_files: set[str] = set()  # whose flags' defaults were used
-        self.overridden: set[str] = set()  # the names that took a recorded value
         self.opened: dict[str, Script] = {}
         self.named_files: set[str] = set()  # that the statements which ran may have read
         self.quiet = False  # while a class is built at size after size
@@ -130,19 +138,64 @@ class Script:
             raise AttributeError(f"{self.name} has no {name}") from None
 
     def _define(self, name: str) -> None:
+        scripts, (statements, settled) = self._scripts, self._statements(name)
+        is_setting = not any(isinstance(node, (*DEFINITIONS, *IMPORTS)) for node in simple_statements(statements))
+        recorded = scripts.recorded.get(name, scripts.recorded.get(name.lower()))
+        given = (
+            scripts.stated.get(name, recorded if isinstance(recorded, int | float) else None) if is_setting else None
+        )
+        if given is None:
+            try:
+                self._compute(name, statements)
+            except Exception:
+                if not is_setting or (given := scripts.spare(name)) is None:
+                    raise
+        if given is not None:
+            self.values[name] = given
+            self._defined.add(name)
+            scripts.overridden.add(name)
+        elif not settled or (is_setting and self._set_from_outside(name, statements)):
+            scripts.unsure[name] = self.values.get(name), self.name
+
+    def _statements(self, name: str) -> tuple[list[ast.stmt], bool]:
+        """Those that had set a name when training ran, and whether no others come after a training."""
         unguarded = [node for node in self._body if not is_main_guard(node)]
-        statements = slice_of(unguarded, name) or slice_of(without_guards(self._body), name)
-        if self._code.trains(statements):
+        as_main = without_guards(self._body)
+        was_main = self.name in self._code.training_files and len(self._code.training_files) == 1
+        body = as_main if was_main or not slice_of(unguarded, name) else unguarded
+        trainings = [at for at, node in enumerate(body) if self._code.trains([node])] or [len(body)]
+        statements = slice_of(body[: trainings[-1]], name) or slice_of(body, name)
+        is_definition = any(isinstance(node, DEFINITIONS) for node in statements)
+        rivals = slice_of(as_main if self.name in self._code.training_files else body, name)
+        first = slice_of(body[: trainings[0]], name)
+        return statements, len(first) in (0, len(rivals)) or (
+            len(first) == len(statements) and not is_definition and body is as_main
+        )
+
+    def _set_from_outside(self, name: str, statements: list[ast.stmt]) -> bool:
+        """By the environment, a `global` statement, another module or `exec`."""
+        if {"environ", "getenv", "argv"} & set(words_in(node for each in statements for node in ast.walk(each))):
+            return True
+        own = self._code.nodes.get(self.name, [])
+        if any(isinstance(node, ast.Call) and last_name(node.func) in ("exec", "globals") for node in own):
+            return True
+        stem = posixpath.basename(self.name).removesuffix(".py")
+        return any(isinstance(node, ast.Global) and name in node.names for node in own) or any(
+            isinstance(node, ast.Attribute)
+            and isinstance(node.ctx, ast.Store)
+            and node.attr == name
+            and last_name(node.value) != "self"
+            for file in self._code.training_files
+            if stem in words_in(self._code.nodes[file])
+            for node in self._code.nodes[file]
+        )
+
+    def _compute(self, name: str, statements: list[ast.stmt]) -> None:
+        if self._code.has_effects(statements):
             raise UnsupportedError(
-                f"The model needs `{name}`, which {self.name} gets only by training. Give it a value of its own there."
+                f"The model needs `{name}`, which {self.name} gets only by training or by writing files. Add this line "
+                f"to terrarium.toml, with N as it was in training: sizes = {{ {name} = N }}"
             )
-        match statements:
-            case [ast.Assign(value=ast.Constant(value=value))] if type(self._scripts.recorded.get(name)) is type(value):
-                if isinstance(value, int | float):
-                    self.values[name] = self._scripts.recorded[name]
-                    self._defined.add(name)
-                    self._scripts.overridden.add(name)
-                    return
         before = set(self.values)
         self._defined.add(name)
         try:
@@ -188,16 +241,22 @@ class Script:
         if not isinstance(parser, argparse.ArgumentParser):
             return getattr(parser, method)([])
         defaults = {action.dest: parser.get_default(action.dest) for action in parser._actions}
-        recorded = {name: value for name, value in self._scripts.recorded.items() if name in defaults}
-        self._scripts.overridden |= recorded.keys()
-        if not recorded:
-            self._scripts.flag_files.add(self.name)
-        flags = argparse.Namespace(**defaults | recorded)
+        known = {**self._scripts.recorded, **self._scripts.stated}
+        scripts, file = self._scripts, self.name
+
+        class Flags(argparse.Namespace):
+            def __getattribute__(self, name: str) -> Any:
+                if name in defaults and name not in known:
+                    scripts.unsure[name] = defaults[name], file
+                return super().__getattribute__(name)
+
+        flags = Flags(**{name: known.get(name, default) for name, default in defaults.items()})
+        scripts.overridden |= defaults.keys() & known.keys()
         return flags if method == "parse_args" else (flags, [])
 
     def file_named(self, text: str) -> str | None:
         """A relative path meant the folder in which training ran, and the server runs in another."""
-        if "." not in text.strip("./") or len(text) > 200 or "\0" in text:
+        if not _DATA_FILE.fullmatch(text):
             return None
         for folder in (posixpath.dirname(self.name), ""):
             if (name := posixpath.normpath(posixpath.join(folder, text))) in self._code.source.names:
@@ -220,14 +279,21 @@ class _Adapter(ast.NodeTransformer):
         self._script = script
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
+        if not writes(node):  # which must never reach the user's files
+            self.generic_visit(node)
         if isinstance(node.func, ast.Attribute) and last_name(node.func) in ("parse_args", "parse_known_args"):
             return ast.copy_location(
                 ast.Call(ast.Name(_FLAGS, ast.Load()), [node.func.value, ast.Constant(node.func.attr)], []), node
             )
         return node
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """A constant that is compared names no file or device to use."""
+        return node
+
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        if node.value in ("cuda", "cuda:0") and not torch.cuda.is_available():
+            return ast.copy_location(ast.Constant("cpu"), node)
         path = isinstance(node.value, str) and self._script.file_named(node.value)
         return ast.copy_location(ast.Constant(path), node) if path else node
 

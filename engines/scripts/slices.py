@@ -72,5 +72,13 @@ def slice_of(body: Sequence[ast.stmt], name: str) -> list[ast.stmt]:
             node.body = slice_of(node.body, name) or [ast.copy_location(ast.Pass(), node)]
             if not isinstance(node, ast.With):
                 node.orelse = slice_of(node.orelse, name)
-        kept.append(node)
+        if isinstance(node, ast.With) and not _uses_what_it_opens(node):
+            kept += node.body
+        else:
+            kept.append(node)
     return kept
+
+
+def _uses_what_it_opens(node: ast.With) -> bool:
+    opened = {name for item in node.items if item.optional_vars for name in bound_by(item.optional_vars)}
+    return any(isinstance(inner, ast.Name) and inner.id in opened for each in node.body for inner in ast.walk(each))

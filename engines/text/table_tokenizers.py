@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from engines.errors import RequestError
+from engines.errors import RequestError, UnsupportedError
 from engines.text.tokenizer import Parts, Tokenizer
 
 TABLE_KEYS = (
@@ -16,7 +16,9 @@ _MARKER = re.compile(r"<[^\s<>]+>|\[[A-Z]+\]")
 
 
 def table_tokenizer(name: str, table: Any) -> Tokenizer:
-    ids = _ids_by_text(table)
+    if isinstance(table, Mapping) and isinstance(table.get("merges"), list | Mapping):
+        raise UnsupportedError(f"{name} has merges in a form of its own. Write a tokenizer(folder) in model.py for it.")
+    ids = _ids_by_text(table[0] if isinstance(table, tuple) and table and not isinstance(table[0], str) else table)
     longer = [text for text in ids if len(text) > 1]
     if len(longer) <= len(ids) / 2:
         return CharacterTokenizer(name, ids)
@@ -60,7 +62,9 @@ class CharacterTokenizer(Tokenizer):
 
 
 class WordTokenizer(CharacterTokenizer):
-    """Words are split at spaces. One that the table lacks is tried in lower case, and then without its punctuation."""
+    """Words are split at spaces, which are tokens too if the table has one. A word that it lacks is tried in lower
+    case, and then without its punctuation.
+    """
 
     def _is_special(self, text: str) -> bool:
         return bool(_MARKER.fullmatch(text))
@@ -68,7 +72,9 @@ class WordTokenizer(CharacterTokenizer):
     def _encode(self, parts: Parts) -> list[int]:
         line_end, ids = self._ids.get("\n", self._ids.get("<eos>")), []
         for part in parts:
-            for word in re.findall(r"\S+|\n", part) if isinstance(part, str) else ():
+            for word in (
+                re.findall(r"\S+|[\n ]" if " " in self._ids else r"\S+|\n", part) if isinstance(part, str) else ()
+            ):
                 ids += self._ids_of(word) if word != "\n" else [] if line_end is None else [line_end]
             ids += [part] if isinstance(part, int) else []
         return ids
@@ -84,7 +90,7 @@ class WordTokenizer(CharacterTokenizer):
 
     def _token_bytes(self, token: int, first: bool) -> bytes:
         word = self._spelling(token)
-        return (word if first or word == "\n" else f" {word}").encode()
+        return (word if first or word == "\n" or " " in self._ids else f" {word}").encode()
 
 
 def _ids_by_text(table: Any) -> dict[str, int]:
