@@ -19,7 +19,7 @@ from hosting.user_files import read_pieces
 VERSION = 1
 OPTIONS = (
     Option("source", "SOURCE", str, "a catalog id, owner/repo, owner/repo:file, folder or file", has_variable=False),
-    Option("--trust-code", None, switch, "let the source's model.py and pickles run", has_variable=False),
+    Option("--trust-code", None, switch, "let the source's Python files and pickles run", has_variable=False),
     Option(
         "--text", "FILE", str, "text like the model's training text (default: built-in English)", has_variable=False
     ),

@@ -21,7 +21,7 @@ OPTIONS = (
         repeatable=True,
     ),
     Option("--catalog", "FILE", Path, "a TOML file that adds to the built-in models or replaces them"),
-    Option("--trust-code", None, switch, "let the model.py and pickles of the sources in --model and --catalog run"),
+    Option("--trust-code", None, switch, "let the code and pickles of the sources in --model and --catalog run"),
     Option(
         "--host",
         "ADDRESS",

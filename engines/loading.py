@@ -39,7 +39,7 @@ def load(
 ) -> Engine:
     """Load a catalog id, owner/repo, owner/repo:file, a folder or a file. The family is detected.
 
-    With `trust_code`, the source's `model.py` and the objects in its pickles may run. Without `compile`, a model that
+    With `trust_code`, the source's Python files and the objects in its pickles may run. Without `compile`, a model that
     has no family runs on its own code.
     """
     options = LoadOptions(device, precision, backend, compile=compile)

@@ -37,7 +37,9 @@ _NOT_WEIGHTS = re.compile(
 _MAYBE_A_RUN = re.compile(r"(opt|adamw?)[_-](?!state|step|\d+\.).+")  # named for its architecture or its optimizer
 _DATA_FOLDER = re.compile(r"(^|/)(data|datasets?|tokenizer)/")
 # How a pickle starts that is one tensor, TorchScript, or the state of an optimizer: {"state": {0: …
-_NO_MODEL = re.compile(rb"\x80\x02(ctorch\._utils\n|c__torch__|\}q\x00\(X\x05\0\0\0stateq\x01\}q\x02\(?K)")
+_NO_MODEL = re.compile(
+    rb"^PK.{28}[^/]+/(data/0|code/)|\x80\x02(ctorch\._utils\n|\}q\x00\(X\x05\0\0\0stateq\x01\}q\x02\(?K)", re.DOTALL
+)
 #: The names that training gives to the folders of its checkpoints.
 OUTPUT_FOLDER = re.compile(
     r"([a-z]+[_-])?(out|outputs?|logs?|runs?|results?|checkpoints?|ckpts?|weights|saved|saves?|version|d(?=\d))"
@@ -50,6 +52,7 @@ _STEPS = (
     re.compile(r"(?:checkpoint|ckpt|epoch)[_=-]?(\d+)(k(?![a-z]))?"),
     re.compile(r"(?<![v\d])(?<!\d\.)(\d+)(k)?(?:\.[a-z]\w*)+$"),  # model_500.pt, but not model-v2.pt
 )
+_SCORE = re.compile(r"(?i)[_-]?(val_?)?(loss|acc|ppl|bpb)[_=-]?\d+\.\d+")
 _QUANTISATION = re.compile(r"(?i)(b?fp?\d+|[it]?q\d\w*)\.gguf$")  # model-f16.gguf is not step 16
 _SETTLING_SECONDS = 5
 
@@ -82,7 +85,7 @@ def may_hold_a_model(path: Path) -> bool:
 
 def step_of(name: str) -> int | None:
     """The training step in a checkpoint's name or in its folder's, with 17k read as 17000."""
-    name = _QUANTISATION.sub(".gguf", name)
+    name = _SCORE.sub("", _QUANTISATION.sub(".gguf", name))
     match = next(filter(None, (pattern.search(name.lower()) for pattern in _STEPS)), None)
     return int(match[1]) * (1000 if match[2] else 1) if match else None
 

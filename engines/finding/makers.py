@@ -83,6 +83,10 @@ class Maker:
             return {name: value for name, value in (attributes or {}).items() if name not in values}
         return {}
 
+    def inner_names(self, values: Mapping[str, Any]) -> set[str]:
+        """The settings of the configurations within its own."""
+        return {name for inner in (*values.values(), *self.derived(values).values()) for name in as_table(inner) or ()}
+
     def build(self, values: Mapping[str, Any]) -> torch.nn.Module:
         """`values` has only those that are not left to their defaults."""
         values = {name: _for_the_cpu(name, value) for name, value in values.items()}
@@ -102,7 +106,10 @@ class Maker:
         given = {name: value for name, value in own.items() if name in self.config_arguments or self._config_takes_any}
         config = _from_table(self.config_class, given)
         for name in own.keys() - given.keys():
-            setattr(config, name, own[name])
+            inner = (
+                each for each in vars(config).values() if name in (as_table(each) or ()) and not isinstance(each, dict)
+            )
+            setattr(config if name in self._config_defaults else next(inner, config), name, own[name])
         return config
 
 

@@ -1,8 +1,12 @@
 """What the search tells its user: each message names the cause and the line to add."""
 
+import ast
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NoReturn
+
+import torch
 
 from engines.errors import CheckpointError, LoadError, UnsupportedError
 from engines.files.manifest import NAME
@@ -13,6 +17,7 @@ from engines.finding.candidates import Candidate
 from engines.finding.fitting import Fit
 from engines.finding.records import Value, Values, as_table
 from engines.finding.tables import UNKNOWN, Tables
+from engines.scripts.slices import last_name
 
 WRITE_BUILD = "If the model takes more than its sizes to build, write a build(folder) in model.py."
 
@@ -44,7 +49,7 @@ def ask_what_is_open(files: ModelFiles, fit: Fit) -> None:
     stated, candidate = files.manifest.sizes, fit.maker.candidate
     if not fit.maker.takes_anything and (strange := sorted(stated.keys() - fit.maker.defaults.keys())):
         taken = ", ".join(fit.maker.defaults) or "none"
-        if strange := [name for name in strange if name not in files.scripts.overridden]:
+        if strange := sorted(set(strange) - files.scripts.overridden - fit.maker.inner_names(fit.values)):
             raise CheckpointError(
                 f"`sizes` in {NAME} has `{strange[0]}`, which {candidate} does not take. It takes: {taken}."
             )
@@ -54,9 +59,13 @@ def ask_what_is_open(files: ModelFiles, fit: Fit) -> None:
     why = (
         f"and {wrong.source} are not those of training, as the other sizes show" if wrong else "and no file records it"
     )
-    sizes = {**stated, **dict.fromkeys(fit.questions, UNKNOWN)}
-    raise Question(
-        f"{candidate} fits {files.weights.name}, but {' and '.join(f'`{name}`' for name in fit.questions)} cannot be "
+    raise _open(files, fit, fit.questions, why)
+
+
+def _open(files: ModelFiles, fit: Fit, asked: list[str], why: str) -> Question:
+    candidate, sizes = fit.maker.candidate, {**files.manifest.sizes, **dict.fromkeys(asked, UNKNOWN)}
+    return Question(
+        f"{candidate} fits {files.weights.name}, but {' and '.join(f'`{name}`' for name in asked)} cannot be "
         f"told from its shapes, {why}. {_add(files)} {NAME}, "
         f"with N as it was in training: {sizes_line(sizes)}",
         {"model": candidate.key, "sizes": sizes, "found": plain_settings(fit)},
@@ -94,26 +103,46 @@ def unconfirmed(files: ModelFiles, fit: Fit, tables: Tables, followed: bool) -> 
     `followed` says whether the training script's way of building the model was understood, if there is such a script.
     """
     discredited = {each.source for each in fit.contradicted}
-    presets = [values for _, values in tables.records.presets()]
+    settings = plain_settings(fit)
+    for each in fit.settings.values():  # a configuration within the configuration
+        inner = (as_table(each.value) or {}).items() if each.overridable or each.source == fit.default_source else ()
+        settings = {
+            name: replace(each, value=value) for name, value in inner if isinstance(value, int | float | str)
+        } | settings
+    unsure, disputed = {}, []
+    for name, each in settings.items():
+        if (
+            name in files.manifest.sizes
+            or name.endswith("_id")
+            or name.lower() in names.CONTEXT
+            or not fit.matters(name)
+        ):
+            continue
+        rivals = list(tables.rivals(name, each.value)) if each.source == fit.default_source else []
+        doubted = each.overridable or each.source in discredited or (each.source.endswith(".py") and not followed)
+        if (doubted or rivals) and not (name in fit.settings and fit.leaves_trace(name)):
+            unsure[name] = each
+            disputed += [name] * (not followed and any(rival is not UNKNOWN for rival in rivals))
+    if disputed:
+        raise _open(files, fit, disputed, "and training does not seem to have left it at its default")
+    return unsure
 
-    def is_unsure(name: str, each: Value) -> bool:
-        if each.overridable or each.source in discredited:
-            return name.lower() not in names.CONTEXT
-        if not each.source.endswith(".py") or name.endswith("_id") or name.lower() in names.CONTEXT:
-            return False
-        is_default = each.source == fit.default_source
-        in_presets = any(name in values and values[name].value != each.value for values in presets)
-        return not followed or (is_default and (in_presets or any(tables.rivals(name, each.value))))
 
-    found = {name: each for name, each in plain_settings(fit).items() if is_unsure(name, each)}
-    found = {name: each for name, each in found.items() if not fit.leaves_trace(name)}
-    for key in fit.settings.keys() - plain_settings(fit).keys():  # a configuration within the configuration
-        if fit.settings[key].source == fit.default_source and fit.matters(key):
-            inner = (as_table(getattr(fit.settings[key], "value", None)) or {}).items()
-            found |= {
-                name: Value(value, fit.default_source) for name, value in inner if any(tables.rivals(name, value))
-            }
-    return found
+def changed_after_building(files: ModelFiles, module: torch.nn.Module) -> Iterator[str]:
+    """Such as `block.window = 3` in the training script, which is not run."""
+    held = {
+        (key, value)
+        for inner in module.modules()
+        for key, value in vars(inner).items()
+        if isinstance(value, int | float | str)
+    }
+    for file in sorted(files.code.training_files):
+        for node in files.code.nodes[file]:
+            match node:
+                case ast.Assign(targets=[ast.Attribute(value=owner, attr=key)], value=ast.Constant(value=value)):
+                    differs = any(key == name and value != own for name, own in held)
+                    if differs and last_name(owner) != "self" and not names.TRAINING_ONLY.fullmatch(key):
+                        yield f"{file}, line {node.lineno}, sets `{key}`, and that line is not run. {WRITE_BUILD}"
 
 
 def doubts(files: ModelFiles, unsure: Values) -> Iterator[str]:

@@ -152,6 +152,7 @@ class Search:
                 *questions.doubts(self._files, unsure),
                 *self._wrappers_passed_over(chosen.fit.maker.candidate),
             ]
+            chosen.doubts += questions.changed_after_building(self._files, chosen.module)
             if _has_unsaved_draws(chosen.fit):
                 chosen.doubts.append(
                     f"{chosen.fit.maker.candidate} draws random numbers that its checkpoint does not hold, so they "

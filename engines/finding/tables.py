@@ -60,10 +60,23 @@ class Tables:
                 skipped = last_name(node.func) == "partial" and bool(node.args)
                 called = node.args[0] if skipped else node.func
                 if last_name(called) in spellings and self._means(called, place, target):
-                    yield self._table(node, place, ["*"] * skipped + list(parameters))
+                    yield self._table(
+                        node,
+                        place,
+                        ["*"] * skipped + list(parameters),
+                        is_model=hasattr(target, "forward") or not isinstance(target, type),
+                    )
 
-    def rivals(self, name: str, value: Any) -> Iterator[str]:
-        """The files in which training may have given this setting another value, in a way that was not followed."""
+    def rivals(self, name: str, value: Any) -> Iterator[Any]:
+        """The other values that training may have given this setting, in a way that was not followed."""
+        yield from (
+            each.value
+            for key, each in self.records.values.items()
+            if key.startswith(f"{name}_") and type(each.value) is type(value) and each.value != value
+        )
+        yield from (
+            values[name].value for _, values in self.records.presets() if name in values and values[name].value != value
+        )
         training = self._code.training_files
         imported = {word for file in training for word in words_in(self._code.nodes[file])}
         for file, nodes in self._code.nodes.items():
@@ -78,7 +91,7 @@ class Tables:
             for node in nodes:
                 for given in () if id(node) in in_layers else _values_given(node, name):
                     if given.value != value if isinstance(given, ast.Constant) else file in training:
-                        yield file
+                        yield given.value if isinstance(given, ast.Constant) else UNKNOWN
 
     def dictionaries(self, wanted: set[str]) -> Iterator[Table]:
         """Those with at least two of these keys."""
@@ -106,7 +119,9 @@ class Tables:
             return False
         return meant is target
 
-    def _table(self, node: ast.Call | ast.Dict, place: Place, parameters: Sequence[str] = ()) -> Table:
+    def _table(
+        self, node: ast.Call | ast.Dict, place: Place, parameters: Sequence[str] = (), is_model: bool = False
+    ) -> Table:
         entries, table = _entries(node, parameters), Table(place.file)
         entries.pop("*", None)
         table.open = any(isinstance(each, ast.Starred) for each in getattr(node, "args", ()))
@@ -127,7 +142,8 @@ class Tables:
                 table.values |= {name: Value(item, spread.source) for name, item in spread.value.items()}
             else:
                 table.open = True
-        self._follow_changes(node, place, table)
+        if not is_model:
+            self._follow_changes(node, place, table)
         return table
 
     def _follow_changes(self, node: ast.AST, place: Place, table: Table) -> None:
@@ -138,13 +154,14 @@ class Tables:
                 table.variable = next(bound_by(statement), "")
             elif table.variable and table.variable in bound_by(statement):
                 match statement:
-                    case ast.Assign(targets=[ast.Attribute() | ast.Subscript() as target], value=value) if last_name(
-                        target
-                    ):
+                    case ast.Assign(
+                        targets=[ast.Attribute(value=ast.Name()) | ast.Subscript(value=ast.Name()) as target],
+                        value=value,
+                    ) if last_name(target):
                         changes = {last_name(target): value}
                     case ast.Expr(value=ast.Call(args=[ast.Dict() as given]) | (ast.Call(args=[]) as given)):
                         changes = _entries(given)
-                    case ast.Expr() | ast.Assign(targets=[ast.Subscript()]):
+                    case ast.Expr() | ast.Assign(targets=[ast.Subscript() | ast.Attribute()]):
                         table.open, changes = True, {}
                     case _:
                         return

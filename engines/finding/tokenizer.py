@@ -43,7 +43,7 @@ def find_own_tokenizer(files: ModelFiles, rows: int, *, has_build: bool = False)
             tokenizer.start_with([named], f"{tokenizer.name}, as {users[0]} uses it", inferred=True)
         elif users is None and silent and is_believed:
             tokenizer.start_with([named], tokenizer.name, inferred=True)
-    if isinstance(tokenizer, CharacterTokenizer) and tokenizer.size < rows and rows % 16 and not tokenizer.doubt:
+    if isinstance(tokenizer, CharacterTokenizer) and 0 < rows - tokenizer.size <= 4:
         tokenizer.doubt = (
             f"{tokenizer.name} has {tokenizer.size:,} entries and the model {rows:,} rows. If training put others "
             "before them, such as padding, write a tokenizer(folder) in model.py."
@@ -88,6 +88,8 @@ def _from_files(files: ModelFiles, rows: int) -> Tokenizer | None:
         try:
             if _fits(found := files.read_tokenizer(name), rows):
                 fitting[name] = found
+            elif not usual and name in others and "/" not in name:
+                usual = found
         except LoadError as error:
             errors += [error] if re.search(r"token|vocab|\.model|\.pkl", name) and not name.endswith(".txt") else []
     if fitting:

@@ -84,7 +84,7 @@ class Code:
 
 
 def offers_tokenizer(code: Code) -> bool:
-    """Whether model.py has `tokenizer(folder)`. A function of that name which takes anything else is the script's own."""
+    """Whether model.py has `tokenizer(folder)`. One that takes anything else is the script's own."""
     return "model.py" in code.names and any(
         isinstance(node, ast.FunctionDef)
         and node.name == "tokenizer"

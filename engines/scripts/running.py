@@ -147,8 +147,11 @@ class Script:
         if given is None:
             try:
                 self._compute(name, statements)
-            except Exception:
-                if not is_setting or (given := scripts.spare(name)) is None:
+            except Exception as error:
+                given = scripts.spare(name) if is_setting else None
+                if given is None and is_setting and isinstance(error, _OutOfReach):  # ask for what the model reads
+                    raise _OutOfReach.of(name, self.name) from None
+                if given is None:
                     raise
         if given is not None:
             self.values[name] = given
@@ -192,10 +195,7 @@ class Script:
 
     def _compute(self, name: str, statements: list[ast.stmt]) -> None:
         if self._code.has_effects(statements):
-            raise UnsupportedError(
-                f"The model needs `{name}`, which {self.name} gets only by training or by writing files. Add this line "
-                f"to terrarium.toml, with N as it was in training: sizes = {{ {name} = N }}"
-            )
+            raise _OutOfReach.of(name, self.name)
         before = set(self.values)
         self._defined.add(name)
         try:
@@ -263,6 +263,15 @@ class Script:
                 self._scripts.named_files.add(name)
                 return str(self._code.source.path(name))
         return None
+
+
+class _OutOfReach(UnsupportedError):
+    @classmethod
+    def of(cls, name: str, file: str) -> "_OutOfReach":
+        return cls(
+            f"The model needs `{name}`, which {file} gets only by training or by writing files. If it is a number, "
+            f"add this line to terrarium.toml, with N as it was in training: sizes = {{ {name} = N }}"
+        )
 
 
 class _Builtins(dict[str, Any]):

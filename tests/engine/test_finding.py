@@ -132,6 +132,34 @@ LAYOUTS = {
         "train.py": f"import model as m\nmodel = m.Net({keywords()})" + TRAINING,
         "run.pt": STATE,
     },
+    "an alias, a partial call and a notebook's commands": {
+        "model.py": net(),
+        "train.py": f"!pip install x\nfrom model import Net as LM\nmodel = partial(LM, {keywords()})()" + TRAINING,
+        "run.pt": (STATE, {"state": {}}),
+        "tokens_1024.pt": {"train": torch.ones(9), "val": torch.ones(3)},
+    },
+    "globals as training saw them, without writing its files again": {
+        "train.py": "def count():\n  open('log.txt', 'w')\n  return 256\nvocab = count()\n"
+        + "with open('log.txt', 'w') as log:\n  width, depth, heads, base = 16, 2, 2, 50.0\n"
+        + net("")
+        + TRAINING
+        + "heads = 4",
+        "log.txt": "step 1",
+        "run.pt": STATE,
+    },
+    "a record of other things, and one that the call works on": {
+        "model.py": net(),
+        "train.py": "from model import Net\nmodel = Net(256, 16, 2, args.heads + 1, 50.0)" + TRAINING,
+        "run.pt": {"model": STATE, "args": {"heads": 1}, "warmup": {"base": 3.0}},
+    },
+    "a mask that the script passes": {
+        "model.py": net(keywords())
+        .replace("forward(self, x)", "forward(self, x, mask)")
+        .replace("is_causal=True", "attn_mask=mask")
+        .replace("forward(self, ids)", "forward(self, ids, mask=None)")
+        .replace("block(x)", "block(x, mask)"),
+        "run.pt": STATE,
+    },
     "a build that imports the training script": {
         "model.py": f"from train import Net\ndef build(folder): return Net({keywords()})",
         "train.py": net() + "model = Net()" + TRAINING,
@@ -147,11 +175,11 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_folder_gives_its_own_codes_logits_and_none_of_its_training_runs(layout, tmp_path):
     write(tmp_path, LAYOUTS[layout])
-    before = set(tmp_path.rglob("*"))
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     engine = opened(tmp_path)
     assert_predicts_as(engine, MODEL)
     assert engine.info.doubts == ()
-    assert set(tmp_path.rglob("*")) == before
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
 def test_it_is_compiled_and_says_where_each_part_came_from(tmp_path):
@@ -183,6 +211,11 @@ OPEN = {
         "heads = N",
         "heads = 2",
     ),
+    "a call that cannot be followed": (
+        {"model.py": net(keywords(SIZES | {"heads": 4})), "train.py": "model = MODELS[name](heads=2)" + TRAINING},
+        "heads = N",
+        "heads = 2",
+    ),
     "two tables": (
         {"model.py": net("cfg", "cfg['{}']") + f"A = {SIZES | {'base': 9.0}}\nB = {SIZES}"},
         "base = 50.0",
@@ -205,12 +238,35 @@ def test_what_is_open_is_asked_and_the_line_in_the_message_settles_it(case, tmp_
     assert_predicts_as(opened(write(tmp_path, {"terrarium.TOML": line.replace(asked, answer)})), MODEL)
 
 
-def test_a_flags_default_that_nothing_confirms_comes_with_a_warning(tmp_path, caplog):
-    train = FLAGS.format(width=16, heads=4, passed="args.attention_heads") + TRAINING
-    [doubt] = opened(write(tmp_path, {"model.py": net(), "train.py": train, "run.pt": STATE})).info.doubts
+FOUR = keywords(SIZES | {"heads": 4})
+GLOBAL = net("vocab=256, width=16, depth=2, base=50.0") + "model = Net()" + TRAINING
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"model.py": net(), "train.py": FLAGS.format(width=16, heads=4, passed="args.attention_heads") + TRAINING},
+        {"train.py": "import os\nheads = int(os.environ.get('NO_SUCH_VARIABLE', 4))" + GLOBAL},
+        {"train.py": "heads = 4\ndef main(count):\n  global heads\n  heads = count" + GLOBAL},
+        {"train.py": net() + f"model = Net({keywords()})" + TRAINING, "config.json": '{"heads": 4}'},
+        {"train.py": net(FOUR) + "model = Net()\nother = replace(model, heads=count())" + TRAINING},
+    ],
+    ids=["flag", "environment", "global", "stale record", "set elsewhere"],
+)
+def test_a_value_that_nothing_confirms_comes_with_a_warning_and_the_line_that_settles_it(files, tmp_path, caplog):
+    [doubt] = opened(write(tmp_path, files | {"run.pt": STATE})).info.doubts
     assert doubt.endswith("sizes = { heads = 4 }")
     assert doubt in caplog.text
-    assert opened(write(tmp_path, {"terrarium.toml": "sizes = { heads = 2 }"})).info.doubts == ()
+    assert main(["init", str(tmp_path), "--trust-code"]) == 0
+    assert opened(tmp_path).info.doubts == (doubt,)
+    engine = opened(write(tmp_path, {"terrarium.toml": "sizes = { heads = 2 }"}))
+    assert engine.info.doubts == ()
+    assert_predicts_as(engine, MODEL)
+
+
+def test_a_change_after_building_comes_with_a_warning(tmp_path):
+    train = net() + f"model = Net({keywords()})\nmodel.blocks[0].base = 9.0" + TRAINING
+    assert "sets `base`" in opened(write(tmp_path, {"train.py": train, "run.pt": STATE})).info.doubts[0]
 
 
 def test_random_numbers_that_were_not_saved_come_with_a_warning(tmp_path):
@@ -241,7 +297,10 @@ def test_random_numbers_that_were_not_saved_come_with_a_warning(tmp_path):
             },
             "should be tied",
         ),
-        ({"model.py": "heads = fit()\n" + net("vocab=256, width=16, depth=2, base=50.0")}, "`heads`.*only by training"),
+        (
+            {"model.py": "heads = trainer.fit()\n" + net("vocab=256, width=16, depth=2, base=50.0")},
+            "`heads`.*only by training",
+        ),
         ({}, "no known family"),
     ],
     ids=range(8),
@@ -346,12 +405,13 @@ def test_init_writes_what_was_found_and_leaves_a_gap_for_what_was_not(tmp_path):
     found = write(tmp_path / "found", LAYOUTS["a call in a script without a guard"])
     assert main(["init", str(found), "--trust-code"]) == 0
     written = tomllib.loads((found / "terrarium.toml").read_text())
-    assert (written["model"], written["sizes"]) == ("train.py:Net", {"heads": 2, "base": 50.0})
+    assert written["model"] == "train.py:Net"
+    assert "# heads = 2  # from train.py" in (found / "terrarium.toml").read_text()
     assert_predicts_as(opened(found), MODEL)
 
     asked = write(tmp_path / "asked", {"net.py": net("vocab, width, depth, heads, base=50.0"), "run.pt": STATE})
     assert main(["init", str(asked), "--trust-code"]) == 0
     text = (asked / "terrarium.toml").read_text()
-    assert tomllib.loads(text)["sizes"] == {"vocab": 256, "width": 16, "depth": 2, "base": 50.0}
+    assert "# width = 16  # from the checkpoint's shapes" in text
     assert_predicts_as(opened(write(asked, {"terrarium.toml": text.replace("# heads = ", "heads = 2")})), MODEL)
     assert not list(tmp_path.glob("*/model.py"))

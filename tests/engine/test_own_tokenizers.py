@@ -68,7 +68,11 @@ def test_tiktokens_ranks_take_the_rest_from_the_code_beside_them(bos, tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "start"),
-    [("", [1]), ("import sentencepiece", []), ("import sentencepiece\nids = [sp.bos_id(), *ids]", [1])],
+    [
+        ("", [1]),
+        ("import sentencepiece\nTrainer(bos_id=1)", []),
+        ("import sentencepiece\nids = [sp.bos_id(), *ids]", [1]),
+    ],
 )
 def test_sentencepiece_starts_a_text_unless_the_code_shows_otherwise(code, start, tmp_path):
     from sentencepiece import SentencePieceProcessor
@@ -95,8 +99,12 @@ def test_word_tables(files, extras, tmp_path):
 
 
 def test_a_table_that_was_never_saved_is_made_from_the_text(tmp_path):
-    letters = run(tmp_path / "letters", 5, {"input.txt": "a cab\n", "prepare.py": "open('input.txt')"})
+    letters = run(
+        tmp_path / "letters", 5, {"input.txt": "a cab\n", "prepare.py": "sorted(set(open('input.txt').read()))"}
+    )
     assert opened(letters).encode("cab") == [4, 2, 3]
+    with pytest.raises(CheckpointError, match="If training numbered them in sorted order"):
+        opened(write(letters, {"prepare.py": "dict.fromkeys(open('input.txt').read())"}))
     words = run(tmp_path / "words", 5, {"data/set/train.txt": "the fern\nthe moss\n", "data/set/valid.txt": "a moss\n"})
     with pytest.raises(CheckpointError, match=r'tokenizer = "words:data/set"$') as caught:
         opened(words)
@@ -145,9 +153,10 @@ def test_a_function_in_the_model_file_may_return_any_tokenizer(errors, tmp_path)
         ({"chars.json": '"abcdefgh"', "terrarium.toml": "start_token = '<s>'"}, "`start_token`.*no token"),
         ({"chars.json": '"abcdefgh"', "terrarium.toml": "start_token = 8"}, "`start_token`.*no token"),
         ({"tokenizer.pkl": pickle.dumps(torch.nn.ReLU())}, r"Python object.*tokenizer\(folder\)"),
+        ({"tokenizer.json": json.dumps({"vocab": WORDS, "merges": []})}, "merges in a form of its own"),
         ({"model.py": net() + "def tokenizer(folder): return 3"}, "returned int"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_missing_or_bad_tokenizer_names_the_line_to_add(files, cause, tmp_path):
     with pytest.raises(LoadError, match=cause):

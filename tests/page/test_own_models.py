@@ -15,6 +15,7 @@ from cli import main
 from engines import LoadOptions, Sampling, load
 from tests.page.player import Player
 from tests.page.site import running_app, serving_sources
+from tests.support import layouts
 from tests.support.hub import published
 from tests.support.models import GOLDEN, expected, text_of
 from tests.support.own_models import copy_run, trained
@@ -213,3 +214,16 @@ def test_a_research_model_comes_from_the_hub_and_chats(hub, servers, new_visitor
     visitor.ask(golden["prompt"])
     assert visitor.copy() == golden["greedy_text"]
     assert sorted(hub.downloads) == ["QED-Base-v2.pt", "config.json", "tok.model"]
+
+
+def test_the_card_says_what_was_loaded_and_what_is_in_doubt(new_visitor, tmp_path):
+    train = layouts.net() + "import os\nmodel = Net(256, 16, 2, 2, 50.0)\nmodel.blocks[0].base = 9" + layouts.TRAINING
+    run = layouts.write(tmp_path / "run", {"<b>.py": train, "out/ckpt.pt": layouts.trained_net().state_dict()})
+    with serving_sources(run, trust_code=True, load_options=LoadOptions(compile=False)) as (url, _):
+        visitor = new_visitor().open(url)
+        expect(visitor.card.get_by_role("status")).to_contain_text("sets `base`")
+        visitor.card.get_by_text("What was loaded").click()
+        rows = visitor.card.get_by_role("listitem")
+        expect(rows.first).to_have_text("CodeNet inferredfrom <b>.py in the folder run")
+        expect(rows.filter(has_text="Checkpoint")).to_have_text("Checkpointout/ckpt.pt in the folder run")
+        assert str(tmp_path) not in visitor.page.content()
