@@ -101,9 +101,8 @@ def add_what_a_load_reads(needs: Needs, found: Survey) -> None:
         needs.names |= {file for file, word in files.code.words() if r"\p{L}" in word or word.startswith("<|")}
     if files.entry.trusted:
         scripts = files.scripts
-        needs.names |= {name for name in scripts.opened if name.endswith(".py")} | scripts.named_files - set(
-            source.checkpoints()
-        )
+        used = scripts.used_files | (scripts.opened.keys() & files.code.training_files)
+        needs.names |= used.intersection(source.names).difference(source.checkpoints())
         needs.modules |= scripts.packages
     needs.source, needs.elsewhere = source, files.borrowed
 

@@ -120,9 +120,12 @@ def unconfirmed(files: ModelFiles, fit: Fit, tables: Tables, followed: bool) -> 
             continue
         rivals = list(tables.rivals(name, each.value)) if each.source == fit.default_source else []
         doubted = each.overridable or each.source in discredited or (each.source.endswith(".py") and not followed)
+        doubted |= each.source == fit.default_source and bool(tables.records.unreadable)
         if (doubted or rivals) and not (name in fit.settings and fit.leaves_trace(name)):
             unsure[name] = each
             disputed += [name] * (not followed and any(rival is not UNKNOWN for rival in rivals))
+    if unsure and tables.records.unreadable:
+        files.doubts.append(tables.records.unreadable)
     if disputed:
         raise _open(files, fit, disputed, "and training does not seem to have left it at its default")
     return unsure

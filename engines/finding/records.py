@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from engines.errors import CheckpointError
+from engines.errors import LoadError
 from engines.files.checkpoint_names import step_of
 from engines.files.config import parse_config
 from engines.files.model_files import ModelFiles
@@ -47,7 +47,9 @@ class Records:
         self._source = files.source
         self.values: Values = {}
         self.keywords: set[str] = set()  # those that were recorded as a constructor's
+        self._faults: dict[str, str] = {}
         self.files = {name: self._table(name) for name in _beside(files)}
+        self.unreadable = " ".join(self._faults.values())  # why any of those could not be read
         checkpoint = files.origin.rpartition("/")[2]
         for file, table in ((checkpoint, files.weights.extras), *self.files.items()):
             for path, inner in by_relevance(table):
@@ -71,9 +73,11 @@ class Records:
                 yield file, {name: Value(value, file) for name, value in table.items()}
 
     def _table(self, name: str) -> Mapping[str, Any]:
-        with suppress(CheckpointError, OSError):  # they are the training script's, in whatever form it likes
+        try:
             if self._source.path(name).stat().st_size <= _LARGEST:
                 return self._source.read(name, _parse)
+        except (LoadError, OSError) as error:  # they are the training script's, in whatever form it likes
+            self._faults[name] = str(error)
         return {}
 
 
@@ -132,12 +136,14 @@ def _parse(path: Path) -> dict[str, Any]:
     whole = tomllib.loads(read_text(path)) if path.suffix.lower() == ".toml" else parse_config(path)
 
     def resolved(value: Any) -> Any:
-        """YAML reads 1e4 as text, and OmegaConf writes ${a.b} for another key's value."""
+        """A number may be text, as 1e4 is to YAML, and OmegaConf writes ${a.b} for another key's value."""
         if isinstance(value, dict):
             return {key: resolved(item) for key, item in value.items()}
         if isinstance(value, str) and (match := re.fullmatch(r"\$\{([\w.]+)\}", value)):
             with suppress(LookupError, TypeError, RecursionError):
                 return resolved(reduce(getitem, match[1].split("."), whole))
-        return float(value) if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE][+-]?\d+", value) else value
+        if isinstance(value, str) and re.fullmatch(r"\d{1,18}(\.\d*)?([eE][+-]?\d+)?", value):
+            return int(value) if value.isdecimal() else float(value)
+        return value
 
     return resolved(whole)

@@ -46,7 +46,9 @@ class Found:
 
 def likely_classes(files: ModelFiles, code: Code | None = None) -> list[Candidate]:
     """Without running anything."""
-    code, config = code or files.code, files.config("config.json") if "config.json" in files.source.names else None
+    code, config = code or files.code, None
+    with suppress(CheckpointError):  # it may be a script's own, in any form
+        config = files.config("config.json")
     if files.entry.family or not code.names or not files.has_checkpoint:
         return []
     names = None
@@ -113,7 +115,7 @@ class Search:
             return
         for maker in found:
             builds = Builds(maker, files.weights.tensors)
-            calls = [call for call in self._tables.calls(maker.target, ()) if not call.file.startswith("test")]
+            calls = list(self._tables.calls(maker.target, ()))
             untrained = not any(call.file in files.code.training_files for call in calls)
             for rank, group in groupby(
                 recipes(maker, files.code, self._tables, self._records, sizes), lambda r: r.rank

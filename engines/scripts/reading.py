@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from engines.files.sources import Source
 
 _MOST_FILES, _LARGEST_FILE = 400, 1_000_000
-_TEST = re.compile(r"(^|/)(tests?/|test_|tests?\.py)")
+_TEST = re.compile(r"(^|/)(tests?/|test_|tests\.py)")
 _NOTEBOOK_COMMAND = re.compile(rb"^([ \t]*)[%!][%\w].*", re.MULTILINE)
 
 
@@ -25,7 +25,7 @@ class Code:
         self.broken: dict[str, str] = {}  # why a file could not be parsed
         self._trees: dict[str, ast.Module] = {}
         names = sorted((name for name in source.names if name.endswith(".py")), key=lambda n: (n.count("/"), n))
-        self.names, self._searched = set(names), names[:_MOST_FILES]
+        self.names, self._searched = set(names), [name for name in names if not _TEST.search(name)][:_MOST_FILES]
 
     def tree(self, name: str) -> ast.Module:
         if name not in self._trees:
@@ -38,7 +38,7 @@ class Code:
 
     @cached_property
     def nodes(self) -> dict[str, list[ast.AST]]:
-        """Every node of every file."""
+        """Every node of every file, apart from tests, whose sizes are not those of training."""
         return {name: list(ast.walk(self.tree(name))) for name in self._searched}
 
     def words(self) -> Iterator[tuple[str, str]]:
@@ -72,7 +72,7 @@ class Code:
 
     @cached_property
     def training_files(self) -> set[str]:
-        return {name for name, nodes in self.nodes.items() if not _TEST.search(name) and self._training.within(nodes)}
+        return {name for name, nodes in self.nodes.items() if self._training.within(nodes)}
 
     @cached_property
     def _training(self) -> Reach:

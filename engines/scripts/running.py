@@ -53,7 +53,7 @@ class Scripts:
         ] = {}  # globals and flags that training may have set otherwise, with files
         self.packages: set[str] = set()  # imported from elsewhere
         self.opened: dict[str, Script] = {}
-        self.named_files: set[str] = set()  # that the statements which ran may have read
+        self.used_files: set[str] = set()  # that were imported, defined something, or may have been read
         self.quiet = False  # while a class is built at size after size
         self.lock = threading.RLock()
         self.prefix = _PREFIX + hashlib.sha256(bytes(code.source.root)).hexdigest()[:8]
@@ -129,6 +129,7 @@ class Script:
         if self.name.endswith(("__init__.py", "/")) or not self.name:
             inner = self._code.locate(posixpath.join(posixpath.dirname(self.name), "_"), name, 1)
             if inner is not None and (name not in self._names or name in self._defined - self.values.keys()):
+                self._scripts.used_files.add(inner)
                 return self._scripts.module(inner)
         try:
             return self.look_up(name)
@@ -196,6 +197,8 @@ class Script:
     def _compute(self, name: str, statements: list[ast.stmt]) -> None:
         if self._code.has_effects(statements):
             raise _OutOfReach.of(name, self.name)
+        if not all(isinstance(node, IMPORTS) for node in statements):
+            self._scripts.used_files.add(self.name)
         before = set(self.values)
         self._defined.add(name)
         try:
@@ -226,6 +229,7 @@ class Script:
         place = self._code.locate(self.name, name, level)
         # As in Python, a folder without __init__.py gives way to an installed package.
         if place is not None and (level or place.endswith(".py") or not _is_installed(top)):
+            self._scripts.used_files.add(place)
             return self._scripts.module(place if fromlist else self._code.locate(self.name, top) or place)
         module = builtins.__import__(name, globals, locals, fromlist or (), level)
         self._scripts.packages |= {top} - sys.stdlib_module_names
@@ -260,7 +264,7 @@ class Script:
             return None
         for folder in (posixpath.dirname(self.name), ""):
             if (name := posixpath.normpath(posixpath.join(folder, text))) in self._code.source.names:
-                self._scripts.named_files.add(name)
+                self._scripts.used_files.add(name)
                 return str(self._code.source.path(name))
         return None
 

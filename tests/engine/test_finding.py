@@ -264,6 +264,12 @@ def test_a_value_that_nothing_confirms_comes_with_a_warning_and_the_line_that_se
     assert_predicts_as(engine, MODEL)
 
 
+def test_a_record_that_cannot_be_read_is_named_if_defaults_take_its_place(tmp_path):
+    files = {"model.py": net(FOUR), "run.pt": STATE, "config.json": '{"heads": "2",}'}
+    assert re.match(r"config\.json .*line 1.*heads = 4", " ".join(opened(write(tmp_path, files)).info.doubts))
+    assert_predicts_as(opened(write(tmp_path, {"config.json": '{"heads": "2"}'})), MODEL)
+
+
 def test_a_change_after_building_comes_with_a_warning(tmp_path):
     train = net() + f"model = Net({keywords()})\nmodel.blocks[0].base = 9.0" + TRAINING
     assert "sets `base`" in opened(write(tmp_path, {"train.py": train, "run.pt": STATE})).info.doubts[0]
