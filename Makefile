@@ -17,9 +17,10 @@ install: .venv/installed
 test: install
 	$(PYTEST) -m "not slow" $(ARGS)
 
+# In the order of their files, so that the few long tests of the cluster do not start last.
 test-all: install
 	$(BIN)/python -m pip install -e ".[keras,ray,zerogpu]"
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --no-loadscope-reorder $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -95,9 +95,9 @@ def _from_files(files: ModelFiles, rows: int) -> Tokenizer | None:
     if fitting:
         return files.adopt(_closest(files, fitting, rows))
     if usual:
-        usual.doubt = usual.doubt or (
-            f"{usual.name} has {usual.size:,} tokens and the model {rows:,}, so it may not be the one of training."
-        )
+        if usual.size < 0.95 * rows or isinstance(usual, CharacterTokenizer):
+            sizes = f"{usual.name} has {usual.size:,} tokens and the model {rows:,}"
+            usual.doubt = usual.doubt or f"{sizes}, so it may not be the one of training."
         return files.adopt(usual)
     if errors:
         raise errors[0]

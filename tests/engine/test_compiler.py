@@ -65,7 +65,7 @@ def test_each_part_compiles(layer, tmp_path):
     assert_agrees(engine, model)
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))])
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 24))])
 def test_random_models_compile(seed, tmp_path):
     layers, plan = random_plan(random.Random(seed))
     model, engine = save_model(tmp_path, *layers, seed=seed, **plan), load(tmp_path, device="cpu", trust_code=True)

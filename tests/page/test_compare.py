@@ -31,6 +31,7 @@ def compare(serve, new_visitor, tmp_path):
     return lambda models, query="": Comparer(new_visitor(), serve(models, data_dir=tmp_path), query)
 
 
+@pytest.mark.slow
 def test_a_failing_column_leaves_the_others_and_stop_and_retry_work(compare):
     attempts = []
 

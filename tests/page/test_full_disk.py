@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from hosting.votes import Side, Vote, VoteStore
@@ -10,6 +11,7 @@ from tests.page.comparer import Comparer
 from tests.page.site import Model, last_message
 
 
+@pytest.mark.slow
 def test_a_full_disk_fails_one_vote_and_nothing_else(serve, new_visitor, tmp_path, monkeypatch):
     full, connect = threading.Event(), sqlite3.connect
 

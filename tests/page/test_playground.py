@@ -128,6 +128,7 @@ def test_stop_ends_the_work_of_one_visitor_only(serve, new_visitor):
     wait_until(lambda: not model.engine.scheduler.busy)
 
 
+@pytest.mark.slow
 def test_the_chat_prompt_is_what_the_chat_then_sends(serve, new_visitor):
     model = Model("Hi", {"context_length": 256})
     visitor = new_visitor().open(serve({"other": Model(), "small": model}) + "?model=small&system=Be%20brief.")

@@ -57,6 +57,7 @@ def test_chats_keep_their_setup_through_a_reload_and_a_restart(serve, new_visito
     expect(visitor.chats).to_have_text(["<b>Ferns</b>", "about moss"])
 
 
+@pytest.mark.slow
 def test_an_export_imports_as_the_same_conversation(visit):
     model = Model(lambda prompt: f"**{last_message(prompt)}**")
     visitor = visit({"other": Model(), "echo": model}, limits=Limits(upload_bytes=3000))

@@ -20,6 +20,7 @@ def server(servers):
     return servers.enter_context(running_server(models, api_key=KEY))
 
 
+@pytest.mark.slow
 def test_it_counts_page_and_api_and_asks_only_while_it_is_shown(server, new_visitor):
     visitor = new_visitor()
     page = visitor.page

@@ -94,6 +94,15 @@ class Installation:
     def run(self, *command):
         return run(*command, folder=self.folder)
 
+    def borrow_torch(self):
+        """Links to this environment's copy, since unpacking its gigabytes again takes minutes. pip checks its pin."""
+        [packages] = self.environment.glob("lib/*/site-packages")
+        for each in metadata.distributions():
+            if re.match(r"(torch|triton)$|nvidia|cuda", each.name):
+                for top in {file.parts[0] for file in each.files} - {".."}:
+                    if not (packages / top).exists():
+                        (packages / top).symlink_to(each.locate_file(top))
+
     def add(self, *packages):
         self.run(sys.executable, "-m", "pip", "--python", self.python, "install", "--no-compile", *packages)
 
@@ -109,6 +118,8 @@ class Installation:
 def installed(wheel, tmp_path_factory):
     installation = Installation(tmp_path_factory.mktemp("installed"))
     try:
+        if sys.platform == "linux":
+            installation.borrow_torch()
         installation.add(wheel)
         yield installation
     finally:
