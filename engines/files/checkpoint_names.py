@@ -42,8 +42,8 @@ _NO_MODEL = re.compile(
 )
 #: The names that training gives to the folders of its checkpoints.
 OUTPUT_FOLDER = re.compile(
-    r"([a-z]+[_-])?(out|outputs?|logs?|runs?|results?|checkpoints?|ckpts?|weights|saved|saves?|version|d(?=\d))"
-    r"([\d_-].*)?",
+    r"(out|outputs?|logs?|runs?|results?|checkpoints?|ckpts?|weights|saved|saves?|version|d(?=\d))([\d_-].*)?"
+    r"|[a-z]+_(checkpoints|logs)",
     re.IGNORECASE,
 )
 AVERAGED = re.compile(r"(?<![a-z])(ema|swa)(?![a-z])", re.IGNORECASE)

@@ -123,8 +123,9 @@ class Folder(Source):
 
 
 def has_code(folder: Path) -> bool:
-    """Whether it looks like a project. A home folder's code is that of other projects."""
-    return folder != Path.home() and (any(folder.glob("*.py")) or any(folder.glob("*/*.py")))
+    """Whether it looks like one project. A home folder, or one that merely holds projects, does not."""
+    patterns = ("*.py", "*/__init__.py", "model/*.py", "models/*.py", "src/*.py")
+    return folder != Path.home() and any(any(folder.glob(pattern)) for pattern in patterns)
 
 
 def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:

@@ -18,7 +18,7 @@ from engines.finding.context import find_context
 from engines.finding.fitting import SHAPES, Fit
 from engines.finding.questions import plain_settings
 from engines.finding.search import Found
-from engines.finding.tokenizer import find_own_tokenizer
+from engines.finding.tokenizer import find_own_tokenizer, start_as_training_did
 from engines.foreign import keras_model, torch_module, user_code
 from engines.foreign.calling import calling, is_causal
 from engines.foreign.model import ForeignModel
@@ -94,7 +94,9 @@ def _blueprint(
     ends = [tokenizer.end_id, *map(tokenizer.token_id, _END_TOKENS)]
     if "tokenizer_config.json" in files.source.names or layout.read_template(files):
         blueprint = layout.blueprint(files, architecture, model, model.window, tokenizer)
-        return replace(blueprint, stop_ids=[*blueprint.stop_ids, *ends], origins=origins)
+        start_as_training_did(files, tokenizer)
+        start_id = next(iter(tokenizer.start), blueprint.start_id)
+        return replace(blueprint, stop_ids=[*blueprint.stop_ids, *ends], start_id=start_id, origins=origins)
     return Blueprint(
         architecture=architecture,
         network=model,

@@ -11,6 +11,7 @@ from engines.catalog import HUB_SOURCE
 from engines.errors import LoadError, SourceError
 from engines.files.manifest import NAME
 from engines.files.model_files import ModelFiles
+from engines.files.named_tokens import NamedTokens
 from engines.files.sources import Folder
 from engines.files.text import read_text
 from engines.files.tokenizers import ANY_TOKENIZER, TRAINING_TOKENIZERS, find_tokenizer, tokenizer_names
@@ -49,6 +50,13 @@ def find_own_tokenizer(files: ModelFiles, rows: int, *, has_build: bool = False)
             "before them, such as padding, write a tokenizer(folder) in model.py."
         )
     return tokenizer
+
+
+def start_as_training_did(files: ModelFiles, tokenizer: Tokenizer) -> None:
+    """A script may prepend the start token that its tokenizer's settings name, and tell the tokenizer not to."""
+    named = tokenizer.special.get(NamedTokens(files, {}).spellings.get("bos_token", ""))
+    if not tokenizer.start and named is not None and (users := _files_that_start_texts(files.code, named)):
+        tokenizer.start_with([named], f"{tokenizer.name}, as {users[0]} uses it", inferred=True)
 
 
 def _stated(files: ModelFiles, rows: int) -> Tokenizer | None:

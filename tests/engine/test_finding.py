@@ -407,6 +407,13 @@ def test_edited_code_wins_over_a_family_or_is_said_to_be_passed_over(tmp_path, c
     np.testing.assert_allclose(engine.logits(IDS), model(torch.tensor([IDS])).logits[0], atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["my-run", "out"])
+def test_the_code_of_a_project_next_door_is_left_alone(name, tmp_path):
+    write(tmp_path, {"other/model.py": net(keywords()), f"{name}/run.pt": STATE})
+    with pytest.raises(CheckpointError, match="no known family"):
+        opened(tmp_path / name / "run.pt")
+
+
 def test_init_writes_what_was_found_and_leaves_a_gap_for_what_was_not(tmp_path):
     found = write(tmp_path / "found", LAYOUTS["a call in a script without a guard"])
     assert main(["init", str(found), "--trust-code"]) == 0

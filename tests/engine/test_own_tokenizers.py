@@ -14,6 +14,7 @@ from engines import CheckpointError, LoadError, RequestError, UnsupportedError, 
 from engines.text import SAMPLE
 from tests.support.layouts import SIZES, net, opened, origin, trained_net, write
 from tests.support.models import GOLDEN, greedy, text_of
+from tests.support.scripted import CHATML, byte_tokenizer
 
 RULE = r"\p{N}|\p{L}+|\s+|[^\s\p{L}\p{N}]+"
 RANKS = {bytes([byte]): byte for byte in range(256)} | {b"th": 256, b"the": 257, b"12": 258, b"\xe7\x8c": 259}
@@ -96,6 +97,14 @@ def test_word_tables(files, extras, tmp_path):
     engine = opened(run(tmp_path, 8, files, **extras))
     assert engine.encode("The fern grows.\nlichen") == [2, 3, 4, 5, 1, 0]
     assert (engine.decode([2, 3, 4]), says(engine, [7, 4])) == ("the fern grows", "moss grows")
+
+
+def test_a_hub_tokenizer_in_a_subfolder_brings_its_template_and_starts_as_the_script_did(tmp_path):
+    settings = json.dumps({"chat_template": CHATML, "bos_token": "<|im_start|>", "add_bos_token": False})
+    files = {"words/tokenizer.json": byte_tokenizer().to_str(), "words/tokenizer_config.json": settings}
+    engine = opened(run(tmp_path, 258, files))
+    assert (engine.info.kind, engine.encode("a")) == ("chat", [97])
+    assert opened(write(tmp_path, {"data.py": "ids = [tokenizer.bos_token_id] + ids"})).encode("a") == [256, 97]
 
 
 def test_a_table_that_was_never_saved_is_made_from_the_text(tmp_path):
