@@ -9,9 +9,9 @@ from engines import CatalogEntry, CheckpointError, LoadError
 from engines.families import USUAL_NAMES
 from engines.files.opening import open_files
 from engines.finding.candidates import Candidate
+from engines.finding.expressions import UNKNOWN
 from engines.finding.questions import Question, plain_settings
 from engines.finding.search import likely_classes
-from engines.finding.tables import UNKNOWN
 from engines.foreign.user_code import entry_point
 from engines.survey import Survey, survey
 

@@ -14,7 +14,7 @@ from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, detect
 from engines.files import manifest
 from engines.files.checkpoint_names import INDEX, SHARD, checkpoints_among, is_checkpoint
 from engines.files.gguf_files import GgufFiles
-from engines.files.model_files import ModelFiles
+from engines.files.model_files import SETTINGS, ModelFiles
 from engines.files.opening import open_files
 from engines.files.sources import Folder, Source
 from engines.files.text import read_text
@@ -26,11 +26,7 @@ from engines.foreign import user_code
 from engines.scripts.reading import offers_tokenizer
 from engines.survey import Survey
 
-_SETTINGS = (
-    *("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "added_tokens.json"),
-    *("chat_template.jinja", "LICENSE", "LICENSE.md", "LICENSE.txt"),
-    *("special_tokens_map.json", "chat_template.json", "additional_chat_templates/default.jinja"),
-)
+_SETTINGS = (*SETTINGS, "LICENSE", "LICENSE.md", "LICENSE.txt")
 PICKLES = (".pt", ".pth", ".ckpt", ".tar", ".bin")
 _EVIDENCE = (".py", ".json", ".yaml", ".yml", ".toml")
 _NAMED_BY_CODE = re.compile(r"\w[\w./-]*\.(json|ya?ml|toml|jinja)")
@@ -90,9 +86,8 @@ def add_what_a_load_reads(needs: Needs, found: Survey) -> None:
         for name in source.names
         if name.endswith(_EVIDENCE) and re.search(rf"(?<!\S){re.escape(name)}(?![\w.])", told)
     }
-    needs.names |= named | files.tokenizer_files | {name for name in _SETTINGS if name in source.names}
-    needs.names |= {name.removesuffix("vocab.json") + "merges.txt" for name in files.tokenizer_files} & set(
-        source.names
+    needs.names |= (
+        named | _with_merges(files.tokenizer_files, source) | {name for name in _SETTINGS if name in source.names}
     )
     if any(
         name.endswith(".tiktoken") or (name.endswith(".model") and has_ranks(source.path(name)))
@@ -111,6 +106,10 @@ def tokenizer_files(source: Source) -> set[str]:
     found = {
         name for name in source.names if name.count("/") < 2 and any(fnmatch(name, each) for each in ANY_TOKENIZER)
     }
+    return _with_merges(found, source)
+
+
+def _with_merges(found: set[str], source: Source) -> set[str]:
     merges = {name.removesuffix("vocab.json") + "merges.txt" for name in found if name.endswith("vocab.json")}
     return found | merges & set(source.names)
 

@@ -23,7 +23,7 @@ from engines.text.tokenizer import Tokenizer
 
 # Fetched before the weights, so that a cache that has the weights never lacks an optional file.
 _MOST_FOLDERS_UP = 4
-_SETTINGS = (
+SETTINGS = (
     *("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "chat_template.jinja"),
     *("special_tokens_map.json", "added_tokens.json", "chat_template.json", "additional_chat_templates/default.jinja"),
 )
@@ -105,7 +105,7 @@ class ModelFiles:
         if self.checkpoint.endswith(INDEX):
             shard_of = self.config(self.checkpoint).section("weight_map").values
             shards = sorted({str(PurePosixPath(self.checkpoint).parent / str(name)) for name in shard_of.values()})
-        for name in (*_SETTINGS, *shards):
+        for name in (*SETTINGS, *shards):
             if name in self.source.names:
                 self.source.path(name)
         if isinstance(self.source, Folder) and not self.stamps:  # before they are read, so that no change is missed
@@ -175,7 +175,7 @@ class ModelFiles:
     def adopt(self, tokenizer: Tokenizer) -> Tokenizer:
         """Take one of the source's tokenizers for this model, with the settings and the template beside it."""
         if (inner := tokenizer.file.rpartition("/")[0]) and isinstance(self.source, Folder):
-            self.source.fall_back_on(inner, (name for name in _SETTINGS if "config" not in name or "token" in name))
+            self.source.fall_back_on(inner, (name for name in SETTINGS if "config" not in name or "token" in name))
         self.tokenizer_files.add(tokenizer.file)
         return tokenizer
 

@@ -13,9 +13,9 @@ from torch import Tensor
 from engines.errors import EngineError
 from engines.files.shapes import Outline, block_counts, misfits, outline
 from engines.finding import names
+from engines.finding.expressions import UNKNOWN
 from engines.finding.makers import Maker, MissingSetting
 from engines.finding.records import Value, Values
-from engines.finding.tables import UNKNOWN
 
 SHAPES = "the checkpoint's shapes"
 _FACTORS = (Fraction(2), Fraction(1, 2), Fraction(3), Fraction(1, 3))

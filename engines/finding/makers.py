@@ -12,8 +12,8 @@ import torch
 
 from engines.finding import names
 from engines.finding.candidates import Candidate, definitions_in
+from engines.finding.expressions import UNKNOWN
 from engines.finding.records import as_table
-from engines.finding.tables import UNKNOWN
 from engines.scripts.reading import words_in
 from engines.scripts.running import Scripts
 

@@ -18,7 +18,8 @@ from engines.finding.context import find_context
 from engines.finding.fitting import SHAPES, Fit
 from engines.finding.questions import plain_settings
 from engines.finding.search import Found
-from engines.finding.tokenizer import find_own_tokenizer, start_as_training_did
+from engines.finding.start_token import start_as_training_did
+from engines.finding.tokenizer import find_own_tokenizer
 from engines.foreign import keras_model, torch_module, user_code
 from engines.foreign.calling import calling, is_causal
 from engines.foreign.model import ForeignModel

@@ -14,9 +14,10 @@ from engines.files.model_files import ModelFiles
 from engines.files.weights import listed
 from engines.finding import names
 from engines.finding.candidates import Candidate
+from engines.finding.expressions import UNKNOWN
 from engines.finding.fitting import Fit
 from engines.finding.records import Value, Values, as_table
-from engines.finding.tables import UNKNOWN, Tables
+from engines.finding.tables import Tables
 from engines.scripts.slices import last_name
 
 WRITE_BUILD = "If the model takes more than its sizes to build, write a build(folder) in model.py."

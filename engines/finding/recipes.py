@@ -7,9 +7,10 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from engines.files import manifest
+from engines.finding.expressions import UNKNOWN
 from engines.finding.makers import Maker
 from engines.finding.records import Records, Value, Values
-from engines.finding.tables import UNKNOWN, Table, Tables
+from engines.finding.tables import Table, Tables
 from engines.scripts.reading import Code, words_in
 
 

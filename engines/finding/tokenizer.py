@@ -11,22 +11,19 @@ from engines.catalog import HUB_SOURCE
 from engines.errors import LoadError, SourceError
 from engines.files.manifest import NAME
 from engines.files.model_files import ModelFiles
-from engines.files.named_tokens import NamedTokens
 from engines.files.sources import Folder
 from engines.files.text import read_text
 from engines.files.tokenizers import ANY_TOKENIZER, TRAINING_TOKENIZERS, find_tokenizer, tokenizer_names
 from engines.finding.questions import Question
 from engines.finding.records import Records
+from engines.finding.start_token import infer_start
 from engines.scripts.reading import Code, words_in
 from engines.scripts.slices import last_name
 from engines.text.byte_tokenizer import ByteTokenizer
 from engines.text.table_tokenizers import TABLE_KEYS, CharacterTokenizer, WordTokenizer, table_tokenizer
-from engines.text.tiktoken_tokenizer import TiktokenTokenizer
 from engines.text.tokenizer import Tokenizer
 
 GPT2, _GPT2_ROWS = "openai-community/gpt2", (*range(50_257, 50_265), 50_304)  # with a few added tokens, or padded
-START_TOKENS = ("<|bos|>", "<|begin_of_text|>", "<|startoftext|>", "<bos>", "<s>", "[BOS]", "<sos>", "<BOS>", "<SOS>")
-_START = re.compile(r"(\w+_)?(bos|sos)(_\w+)?|<\|?(bos|sos|s|begin_of_text|startoftext)\|?> ?", re.IGNORECASE)
 _CORPUS = re.compile(r"(words|characters):(.+)")
 _SPLITS = ("train", "val", "test")
 _MOST_TRIED, _MOST_SNIFFED, _LARGEST_CORPUS = 12, 200, 50_000_000
@@ -34,29 +31,13 @@ _MOST_TRIED, _MOST_SNIFFED, _LARGEST_CORPUS = 12, 200, 50_000_000
 
 def find_own_tokenizer(files: ModelFiles, rows: int, *, has_build: bool = False) -> Tokenizer:
     tokenizer = _stated(files, rows) or _from_files(files, rows) or _inferred(files, rows)
-    named = next((tokenizer.special[text] for text in START_TOKENS if text in tokenizer.special), tokenizer.start_id)
-    if not tokenizer.start and named is not None and "tokenizer_config.json" not in files.source.names:
-        # A tokenizer may name a start token that training never used, so the code decides where there is any.
-        users = _files_that_start_texts(files.code, named)
-        silent = not any(word in ("sentencepiece", "tiktoken") for _, word in files.code.words())
-        is_believed = isinstance(tokenizer, TiktokenTokenizer) or (tokenizer.start_id is not None and not has_build)
-        if users:
-            tokenizer.start_with([named], f"{tokenizer.name}, as {users[0]} uses it", inferred=True)
-        elif users is None and silent and is_believed:
-            tokenizer.start_with([named], tokenizer.name, inferred=True)
+    infer_start(files, tokenizer, has_build)
     if isinstance(tokenizer, CharacterTokenizer) and 0 < rows - tokenizer.size <= 4:
         tokenizer.doubt = (
             f"{tokenizer.name} has {tokenizer.size:,} entries and the model {rows:,} rows. If training put others "
             "before them, such as padding, write a tokenizer(folder) in model.py."
         )
     return tokenizer
-
-
-def start_as_training_did(files: ModelFiles, tokenizer: Tokenizer) -> None:
-    """A script may prepend the start token that its tokenizer's settings name, and tell the tokenizer not to."""
-    named = tokenizer.special.get(NamedTokens(files, {}).spellings.get("bos_token", ""))
-    if not tokenizer.start and named is not None and (users := _files_that_start_texts(files.code, named)):
-        tokenizer.start_with([named], f"{tokenizer.name}, as {users[0]} uses it", inferred=True)
 
 
 def _stated(files: ModelFiles, rows: int) -> Tokenizer | None:
@@ -229,40 +210,6 @@ def _hub_tokenizers(code: Code) -> list[str]:
         if node.args and isinstance(node.args[0], ast.Constant) and HUB_SOURCE.fullmatch(str(node.args[0].value))
     }
     return [str(name) for name in found] if len(found) == 1 else []
-
-
-def _files_that_start_texts(code: Code, token: int) -> list[str] | None:
-    """None if the code says nothing of a start token. A switch for one counts only where it is turned on."""
-    switches: list[tuple[str, ast.expr | None]] = []
-    for file, nodes in code.nodes.items():
-        for node in nodes:
-            pairs = [(node.arg, node.value)] if isinstance(node, ast.keyword) else []
-            if isinstance(node, ast.arguments):
-                pairs += zip((each.arg for each in reversed(node.args)), reversed(node.defaults), strict=False)
-            switches += [(file, value) for name, value in pairs if name in ("bos", "add_bos")]
-    if switches:
-        return [file for file, value in switches if getattr(value, "value", None) is True]
-    found = [file for file, nodes in code.nodes.items() if any(_prepends(node, token) for node in nodes)]
-    return sorted(found, key=lambda file: file not in code.training_files) or None
-
-
-def _prepends(node: ast.AST, token: int) -> bool:
-    """As in `[bos] + ids`, `[bos, *ids]`, `ids.insert(0, bos)`, `prepend=bos` or f"<s>{text}"."""
-    first: ast.AST
-    match node:
-        case ast.BinOp(op=ast.Add(), left=ast.List(elts=[ast.Constant(value=int(number))]), right=rest):
-            return number == token and "encode" in words_in(ast.walk(rest))
-        case ast.BinOp(op=ast.Add(), left=ast.List(elts=[first])) | ast.List(elts=[first, ast.Starred(), *_]):
-            pass
-        case ast.BinOp(op=ast.Add(), left=ast.Attribute() | ast.Name() | ast.Constant() as first):
-            pass
-        case ast.Call(func=ast.Attribute(attr="insert"), args=[ast.Constant(value=0), first]):
-            pass
-        case ast.keyword(arg="prepend", value=first) | ast.JoinedStr(values=[first, _, *_]):
-            pass
-        case _:
-            return False
-    return any(map(_START.fullmatch, words_in(ast.walk(first))))
 
 
 def _sorts_characters(code: Code) -> bool:
