@@ -12,8 +12,8 @@ from api.bodies import MOST_CONTAINERS, MOST_ITEMS, has_too_many_parts, read_bod
 from api.errors import ApiError, explain, root_of
 from api.page_queue import PageQueue
 from engines import BusyError
-from hosting.addresses import visitor_at
 from hosting.admission import Admission, Visitor
+from server.addresses import visitor_at
 
 _STATIC_ROOTS = ("assets", "static", "svelte")  # opening the page fetches a hundred of these
 

@@ -12,8 +12,8 @@ from starlette.requests import Request
 
 from api.access import check_key, digest, has_key, is_own_page, offered_keys
 from api.errors import ApiError
-from hosting.addresses import visitor_at
 from hosting.settings import Settings
+from server.addresses import visitor_at
 
 LOGIN_SECONDS = 7 * 24 * 3600
 WRONG_PASSWORDS, WRONG_PASSWORD_SECONDS = 10, 60  # from one visitor

@@ -65,7 +65,7 @@ def _write_small(config: dict[str, Any], folder: Path) -> None:
 def _load(source: str, compiled: bool) -> dict[str, float]:
     """Seconds and bytes, from a process that has imported the engine and loaded nothing."""
     use_one_heap()  # as the server does
-    import engines.assembly  # noqa: F401
+    import engines.loading.assembly  # noqa: F401
     from engines.backends.native.team import team
 
     team()

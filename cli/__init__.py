@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cli.options import UsageError
 from engines import EngineError
-from hosting.user_files import UserFileError
+from evaluation.user_files import UserFileError
 
 COMMANDS = {
     "serve": "serve the page and the API (the default)",

@@ -14,7 +14,7 @@ from cli.evaluating import THREADS, open_input, use_threads
 from cli.options import Option, one_of, read_options, switch
 from cli.server_options import NO_COMPILE, load_options
 from engines import BACKENDS, PRECISIONS, Catalog, Finding, check_entry
-from hosting.user_files import read_pieces
+from evaluation.user_files import read_pieces
 
 VERSION = 1
 OPTIONS = (

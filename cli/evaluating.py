@@ -18,7 +18,7 @@ from cli.options import UsageError
 from cli.serve import OPTIONS as SERVE_OPTIONS
 from cli.server_options import load_options
 from engines import Catalog, CatalogEntry, ModelPool
-from hosting.evaluation.runs import Evaluation, Run
+from evaluation.runs import Evaluation, Run
 
 STANDARD_INPUT = "-"
 PROGRESS_SECONDS = 0.25

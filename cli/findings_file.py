@@ -13,7 +13,7 @@ from engines.finding.expressions import UNKNOWN
 from engines.finding.questions import Question, plain_settings
 from engines.finding.search import likely_classes
 from engines.foreign.user_code import entry_point
-from engines.survey import Survey, survey
+from engines.loading.survey import Survey, survey
 
 _HEAD = (
     "# What Terrarium found in this folder. Correct what is wrong.",

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from cli.options import UsageError
 from engines import ModelPool
-from hosting.addresses import known_proxies
 from hosting.host_paths import discreet
 from hosting.privacy import is_loopback
 from hosting.public_address import PublicAddress
 from hosting.settings import Settings
+from server.addresses import known_proxies
 
 if TYPE_CHECKING:
     import gradio as gr
@@ -32,9 +32,9 @@ def launch(settings: Settings, pool: ModelPool) -> gr.Blocks:
     from starlette.middleware import Middleware
 
     from api import Door, Guard, add_gradio_endpoints, create_api, in_front_of_page
-    from cli.tunnel import share
     from hosting.content_policy import ContentPolicy
     from hosting.fresh_catalog import RefreshWithPage
+    from server.tunnel import share
     from ui import appearance, build_page, login_page
 
     pool.loader = discreet(pool.loader)

@@ -12,11 +12,11 @@ from pathlib import Path
 from cli.evaluating import MODEL_OPTIONS, STANDARD_INPUT, choose_models, complete, open_input
 from cli.options import Option, UsageError, number, one_of, read_options
 from engines import Sampling
-from hosting.evaluation.exports import EXPORTS
-from hosting.evaluation.prompt_sets import FORMATS, read_prompt_set
-from hosting.evaluation.replies import SETTINGS, Replies
-from hosting.evaluation.runs import Evaluation
-from hosting.user_files import read_pieces
+from evaluation.exports import EXPORTS
+from evaluation.prompt_sets import FORMATS, read_prompt_set
+from evaluation.replies import SETTINGS, Replies
+from evaluation.runs import Evaluation
+from evaluation.user_files import read_pieces
 
 _option = partial(Option, has_variable=False)
 OPTIONS = (

@@ -8,9 +8,9 @@ from functools import partial
 
 from cli.evaluating import MODEL_OPTIONS, choose_models, complete, open_input
 from cli.options import Option, read_options, switch, whole_number
-from hosting.evaluation.runs import Evaluation
-from hosting.evaluation.scoring import Score, Text
-from hosting.user_files import read_pieces
+from evaluation.runs import Evaluation
+from evaluation.scoring import Score, Text
+from evaluation.user_files import read_pieces
 
 VERSION = 1
 OPTIONS = (

@@ -15,8 +15,8 @@ from cli.launching import announce, check_address, launch
 from cli.options import UsageError
 from cli.quiet_log import keep_prompts_out
 from cli.server_options import OPTIONS, read_settings
-from cli.stopping import Lifetime
 from hosting.zerogpu import ZeroGpu, is_zero_gpu
+from server.stopping import Lifetime
 
 if TYPE_CHECKING:
     import gradio as gr

@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
+from arena.votes import Vote, VoteStore, VoteStoreError
 from cli.options import Option, UsageError, one_of, read_options
 from cli.serve import OPTIONS as SERVE_OPTIONS
+from evaluation.user_files import json_line
 from hosting.settings import default_data_dir
-from hosting.user_files import json_line
-from hosting.votes import Vote, VoteStore, VoteStoreError
 
 EXPORT_VERSION = 1
 

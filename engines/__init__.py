@@ -1,8 +1,9 @@
 """Models in, deltas out. These are the public names; importing them does not import torch."""
 
-from engines.catalog import Catalog, CatalogEntry
+from engines.catalog import Catalog
 from engines.checkup import Finding, check_engine, check_entry
 from engines.cluster import ClusterOptions, ReplicaReport, ReplicaSetup, start_cluster
+from engines.entry import CatalogEntry
 from engines.errors import (
     BusyError,
     CheckpointError,
@@ -17,7 +18,8 @@ from engines.errors import (
     SourceError,
     UnsupportedError,
 )
-from engines.loading import BACKENDS, PRECISIONS, LoadOptions, load, load_entry
+from engines.load_options import BACKENDS, PRECISIONS, LoadOptions
+from engines.loading import load, load_entry
 from engines.machine import format_bytes
 from engines.pool import Lease, Loader, ModelPool, ModelStatus
 from engines.protocol import (

@@ -5,10 +5,11 @@ import re
 import threading
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from engines.entry import CatalogEntry
 from engines.errors import RequestError, SourceError
 from engines.files.text import read_text
 from engines.remote.endpoint import ENDPOINT_KEYS, Endpoint, read_endpoint
@@ -21,24 +22,6 @@ BUILT_IN = Path(__file__).with_name("catalog.toml")
 HUB_SOURCE = re.compile(r"(?P<repo>\w[\w.-]*/[\w.-]+)(?::(?P<file>.+))?")
 _FILE_KEYS = ("source", "family", "tokenizer")
 _TEXT_KEYS = ("name", "description", *_FILE_KEYS)
-
-
-@dataclass(frozen=True)
-class CatalogEntry:
-    id: str
-    name: str
-    source: str  # owner/repo, owner/repo:file, a folder or a file
-    description: str = ""
-    family: str | None = None  # None: detect it
-    tokenizer: str | None = None  # a repository or folder to look in when the source has no tokenizer
-    reasoning_markers: tuple[str, str] | None = None
-    sampling: Sampling = field(default_factory=Sampling)
-    aliases: tuple[str, ...] = ()  # other ids that it answers to
-    checkpoint: str | None = None  # which file of the source, if it has several
-    run: str | None = None  # the id of the training run that it is a checkpoint of
-    step: int | None = None
-    trusted: bool = False  # whether its code may run; set by the host's consent alone, never by a file
-    remote: Endpoint | None = None  # set by the host's catalog file alone; `source` then names no files
 
 
 class Catalog:

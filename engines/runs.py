@@ -5,23 +5,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from engines.entry import CatalogEntry
 from engines.errors import EngineError
 from engines.files.checkpoint_names import AVERAGED, FAMILY_OF_NAME, step_of
 from engines.files.manifest import read_manifest
 from engines.files.sources import Folder
 from engines.files.stamps import whole_stamp
 
-if TYPE_CHECKING:
-    from engines.catalog import CatalogEntry
-
 _LAST = re.compile(r"final|last|latest|current|^(pytorch_|adapter_)?model\.")
 _EPOCH = re.compile(r"epoch[_=-]?(\d+)", re.IGNORECASE)
 _STEP_WORD = re.compile(r"step|iter|epoch|checkpoint|ckpt", re.IGNORECASE)
 
 
-def expand_run(entry: "CatalogEntry") -> list["CatalogEntry"]:
+def expand_run(entry: CatalogEntry) -> list[CatalogEntry]:
     """An entry for each whole checkpoint, by step, or else just `entry`. The newest also answers to the folder's id."""
     root = Path(entry.source)
     if entry.checkpoint or not root.is_absolute() or not root.is_dir():

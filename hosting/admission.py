@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from engines import BusyError
 from hosting.counters import Counters, Refusal
 from hosting.limits import Limits
-from hosting.places import Places, Ticket
 from hosting.rates import Rates
+from hosting.slots import Places, Ticket
 
 BUSY_RETRY_SECONDS = 5
 WAITING_PER_PLACE = 4  # a visitor's share of the line, for each place that they may hold

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from engines import Delta, Engine, Lease, ModelPool, Progress, Prompt, ReplicaLostError, Sampling, TokenLogprob
 from hosting.admission import Visitor
-from hosting.places import Ticket
+from hosting.slots import Ticket
 
 LOAD_POLL_SECONDS = 0.05
 REPLY_SHARE = 0.25  # of the context: the most that is freed for a reply by cutting the prompt

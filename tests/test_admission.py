@@ -9,11 +9,11 @@ import pytest
 from cli.options import UsageError
 from cli.serve import read_settings
 from engines import BusyError
-from hosting.addresses import visitor_at
 from hosting.admission import Admission, TooManyRequestsError
 from hosting.counters import Counters
 from hosting.limits import OFF, Limits
 from hosting.rates import MAX_VISITORS, Rates
+from server.addresses import visitor_at
 
 
 def gate(**limits):

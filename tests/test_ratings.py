@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hosting.ratings import Matchup, rate
+from arena.ratings import Matchup, rate
 
 TRUE_POINTS = {"ant": 780, "bee": 900, "cat": 970, "dog": 1030, "elk": 1100, "fox": 1220}
 

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from hosting.user_files import UserFileError, decode_text, read_json_lines, read_pieces
+from evaluation.user_files import UserFileError, decode_text, read_json_lines, read_pieces
 
 TEXT = "Café “olé” costs €3\n\nSecond line\n"
 

@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
+from arena.ratings import Matchup
+from arena.votes import Side, Vote, VoteStore, VoteStoreError
 from cli import main
-from hosting.ratings import Matchup
-from hosting.votes import Side, Vote, VoteStore, VoteStoreError
 
 AWKWARD = '猫 \'); DROP TABLE votes; --\n"two"\u2028lines\0'
 
@@ -53,7 +53,7 @@ def test_votes_at_the_same_moment_are_all_kept_and_each_battle_has_one(store):
 
 
 def test_a_paused_export_does_not_hold_up_a_vote(store, monkeypatch):
-    monkeypatch.setattr("hosting.votes._PAGE_ROWS", 2)
+    monkeypatch.setattr("arena.votes._PAGE_ROWS", 2)
     for number in range(4):
         store.add(vote(number))
     reading = iter(store)

@@ -1,4 +1,4 @@
-"""The page. One file per tab; the other modules are parts that tabs share."""
+"""The page. One folder per tab, and `kit` for what they share."""
 
 from ui.login import login_page
 from ui.page import build_page

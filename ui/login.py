@@ -3,7 +3,7 @@
 from html import escape
 from string import Template
 
-from ui.assets import read_assets
+from ui.kit.assets import read_assets
 
 
 def login_page(query: str, user: str, problem: str) -> str:

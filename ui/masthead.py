@@ -7,7 +7,7 @@ import gradio as gr
 
 from hosting.public_address import PublicAddress
 from hosting.settings import Settings
-from ui.assets import read_assets
+from ui.kit.assets import read_assets
 
 
 def masthead(settings: Settings, address: PublicAddress) -> None:

@@ -12,8 +12,8 @@ from hosting.settings import Settings
 from ui.chat import ChatTab
 from ui.compare import CompareTab
 from ui.evaluate import EvaluateTab
-from ui.events import BACKGROUND
-from ui.links import TABS, read_link
+from ui.kit.events import BACKGROUND
+from ui.kit.links import TABS, read_link
 from ui.masthead import masthead
 from ui.playground import PlaygroundTab
 from ui.server_status import StatusTab

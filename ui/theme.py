@@ -4,7 +4,7 @@ from typing import Any
 
 from gradio import themes
 
-from ui.assets import STATIC, read_assets
+from ui.kit.assets import STATIC, read_assets
 
 # name: (light, dark). The style sheets use the same names as CSS variables.
 _PALETTE = {

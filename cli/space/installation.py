@@ -9,7 +9,7 @@ from typing import Any
 
 from cli.options import UsageError
 
-PACKAGES = ("api", "cli", "engines", "hosting", "ui")
+PACKAGES = ("api", "arena", "cli", "engines", "evaluation", "hosting", "server", "ui")
 _ROOT = Path(__file__).parents[2]
 _SUFFIXES = (".py", ".toml", ".css", ".html", ".js", ".svg", ".txt")  # code, and pyproject.toml's package data
 

@@ -27,8 +27,8 @@ from engines.files.pickles import without_training_state
 from engines.files.sources import Folder, Source
 from engines.files.text import read_text
 from engines.files.views import View
+from engines.loading.survey import Survey, survey
 from engines.scripts.running import Scripts
-from engines.survey import Survey, survey
 
 FOLDER, CATALOG = "models", "catalog.toml"
 _HUB_SECONDS = 15

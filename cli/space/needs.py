@@ -23,8 +23,8 @@ from engines.files.tokenizers import ANY_TOKENIZER
 from engines.finding.records import Records
 from engines.finding.search import likely_classes
 from engines.foreign import user_code
+from engines.loading.survey import Survey
 from engines.scripts.reading import offers_tokenizer
-from engines.survey import Survey
 
 _SETTINGS = (*SETTINGS, "LICENSE", "LICENSE.md", "LICENSE.txt")
 PICKLES = (".pt", ".pth", ".ckpt", ".tar", ".bin")

@@ -7,7 +7,7 @@ import torch
 
 from engines.errors import UnsupportedError
 from engines.layers import Wiring
-from engines.loading import LoadOptions
+from engines.load_options import LoadOptions
 from engines.machine import free_memory
 from engines.runner import Runner
 

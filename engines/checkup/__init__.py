@@ -3,10 +3,11 @@
 from collections.abc import Callable, Generator
 from contextlib import closing
 
-from engines.catalog import CatalogEntry
 from engines.checkup.findings import Finding, Status
+from engines.entry import CatalogEntry
 from engines.errors import EngineError
-from engines.loading import LoadOptions, load_entry
+from engines.load_options import LoadOptions
+from engines.loading import load_entry
 from engines.protocol import Engine, Progress
 from engines.text import SAMPLE
 

@@ -4,13 +4,14 @@ from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from engines.catalog import CatalogEntry
 from engines.checkup import code_checks, model_checks
 from engines.checkup.findings import Finding, Verdict
 from engines.checkup.start_check import start_token
 from engines.checkup.subject import Subject
+from engines.entry import CatalogEntry
 from engines.errors import EngineError, GenerationError, RequestError
-from engines.loading import LoadOptions, load_entry
+from engines.load_options import LoadOptions
+from engines.loading import load_entry
 from engines.protocol import Engine
 
 _FEWEST_TOKENS = 4

@@ -10,7 +10,8 @@ import numpy as np
 from engines.checkup.findings import Verdict
 from engines.checkup.subject import Subject
 from engines.decoding.sampler import divergence, log_softmax
-from engines.loading import LoadOptions, load_entry
+from engines.load_options import LoadOptions
+from engines.loading import load_entry
 from engines.protocol import Prompt
 from engines.settings import Sampling
 

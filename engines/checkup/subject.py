@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from engines.catalog import CatalogEntry
+from engines.entry import CatalogEntry
 from engines.errors import RequestError
 from engines.foreign.cache_check import logit_gap
 from engines.foreign.model import ForeignModel

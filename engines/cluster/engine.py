@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from engines.catalog import CatalogEntry
 from engines.checkup import Finding
 from engines.cluster.background import Background
 from engines.cluster.caller import Caller
 from engines.cluster.orders import Order
+from engines.entry import CatalogEntry
 from engines.protocol import Activity, Delta, Progress, Prompt, TokenLogprob
 from engines.settings import Sampling
 from engines.text_side import TextSide, paired

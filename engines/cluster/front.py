@@ -9,13 +9,13 @@ from functools import partial
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
-from engines.catalog import CatalogEntry
 from engines.cluster.background import Background
 from engines.cluster.caller import Caller
 from engines.cluster.deployment import Deployment
 from engines.cluster.engine import ClusterEngine
 from engines.cluster.options import ClusterOptions, ReplicaSetup
 from engines.cluster.orders import ReplicaReport
+from engines.entry import CatalogEntry
 from engines.pool import ModelStatus
 from engines.protocol import Activity, Engine, Progress
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from logging import LogRecord
 
-from engines.catalog import CatalogEntry
-from engines.loading import LoadOptions, load_entry
+from engines.entry import CatalogEntry
+from engines.load_options import LoadOptions
+from engines.loading import load_entry
 from engines.machine import compute_threads
 from engines.pool import Loader
 

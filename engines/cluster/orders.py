@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from engines.catalog import CatalogEntry
+from engines.entry import CatalogEntry
 from engines.pool import ModelStatus
 
 HEARTBEAT_SECONDS = 2.0  # a replica that has nothing to send for an order says so this often

@@ -13,11 +13,12 @@ import psutil
 import ray
 from ray import serve
 
-from engines.catalog import Catalog, CatalogEntry
+from engines.catalog import Catalog
 from engines.checkup import check_engine
 from engines.cluster.batches import in_batches
 from engines.cluster.options import ReplicaSetup
 from engines.cluster.orders import HEARTBEAT_SECONDS, Order, ReplicaReport
+from engines.entry import CatalogEntry
 from engines.errors import EngineError, GenerationError
 from engines.machine import total_memory
 from engines.pool import DEFAULT_BUDGET_SHARE, Lease, ModelPool

@@ -6,14 +6,22 @@ import os
 import threading
 import time
 import weakref
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from engines.decoding.scheduler import Scheduler
+from typing import Protocol
 
 log = logging.getLogger(__name__)
 _IDLE_SECONDS = 30  # after which the thread ends, so that an unloaded model leaves none behind
 _loops: "weakref.WeakSet[ComputeLoop]" = weakref.WeakSet()
+
+
+class Stepper(Protocol):
+    """A model's scheduler, as the loop uses it."""
+
+    @property
+    def busy(self) -> bool: ...
+
+    def step(self, *, shared: bool) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class ComputeLoop:
@@ -23,7 +31,7 @@ class ComputeLoop:
         self.reset()
         _loops.add(self)
 
-    def wake(self, scheduler: "Scheduler") -> None:
+    def wake(self, scheduler: Stepper) -> None:
         """Step a scheduler until it has no more work."""
         with self._changed:
             self._active.setdefault(scheduler, min(self._active.values(), default=0.0))
@@ -34,7 +42,7 @@ class ComputeLoop:
 
     def reset(self) -> None:
         self._changed = threading.Condition()
-        self._active: dict[Scheduler, float] = {}  # the seconds that each has had while others waited
+        self._active: dict[Stepper, float] = {}  # the seconds that each has had while others waited
         self._thread = None
         self._stopping = False
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from engines.catalog import HUB_SOURCE, CatalogEntry
+from engines.catalog import HUB_SOURCE
+from engines.entry import CatalogEntry
 from engines.errors import SourceError, UnsupportedError
 from engines.files.adapter_settings import ADAPTER_NAMES, BASE_KEY, MERGE_IT, AdapterSettings
 from engines.files.model_files import ModelFiles

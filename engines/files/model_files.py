@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 
-from engines.catalog import HUB_SOURCE, CatalogEntry
+from engines.catalog import HUB_SOURCE
+from engines.entry import CatalogEntry
 from engines.errors import CheckpointError, LoadError, SourceError
 from engines.files.checkpoint_names import INDEX, OUTPUT_FOLDER, SHARD, SUFFIXES, is_checkpoint, step_of
 from engines.files.checkpoints import read_checkpoint

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 
-from engines.catalog import CatalogEntry
+from engines.entry import CatalogEntry
 from engines.errors import LoadError, SourceError
 from engines.files.adapter_base import open_base
 from engines.files.adapter_files import AdapterFiles

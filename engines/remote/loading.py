@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from engines.catalog import CatalogEntry
+from engines.entry import CatalogEntry
 from engines.errors import BusyError, EngineError, SourceError, UnsupportedError
 from engines.protocol import ModelInfo
 from engines.remote.connection import Connection

@@ -17,7 +17,7 @@ from engines import (
     Progress,
     SourceError,
 )
-from engines.leases import WAITING_FOR_ROOM
+from engines.pool.leases import WAITING_FOR_ROOM
 from tests.page.visitor import wait_until
 from tests.support.models import GOLDEN, text_of
 from tests.support.scripted import scripted_engine

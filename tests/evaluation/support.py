@@ -6,7 +6,7 @@ import numpy as np
 from engines import Catalog, CatalogEntry, ModelPool
 from engines.text.chat_formats import Continuation
 from engines.text.hub_tokenizer import HubTokenizer
-from hosting.evaluation.runs import Evaluation
+from evaluation.runs import Evaluation
 from tests.support.scripted import ScriptedRunner, engine_over
 
 GOLDEN = Path(__file__).parents[1] / "golden"

@@ -7,11 +7,11 @@ import json
 import pytest
 
 from engines import Sampling, SourceError
-from hosting.evaluation.exports import EXPORTS, replies_csv, replies_json_lines
-from hosting.evaluation.prompt_sets import read_prompt_set
-from hosting.evaluation.replies import AT_ONCE, Replies
-from hosting.evaluation.spreadsheets import read_csv, write_csv
-from hosting.user_files import UserFileError, decode_text
+from evaluation.exports import EXPORTS, replies_csv, replies_json_lines
+from evaluation.prompt_sets import read_prompt_set
+from evaluation.replies import AT_ONCE, Replies
+from evaluation.spreadsheets import read_csv, write_csv
+from evaluation.user_files import UserFileError, decode_text
 from tests.evaluation.support import complete, pool_over
 from tests.support.scripted import scripted_engine
 

@@ -9,9 +9,9 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from engines import SourceError, load
-from hosting.evaluation.scoring import DETAIL_BYTES, Score, Text
-from hosting.evaluation.surprise import shared_spans
-from hosting.evaluation.tokens import BLOCK, encode_blocks
+from evaluation.scoring import DETAIL_BYTES, Score, Text
+from evaluation.surprise import shared_spans
+from evaluation.tokens import BLOCK, encode_blocks
 from tests.evaluation.support import GOLDEN, complete, guessing_engine, pool_over
 from tests.support.scripted import START, byte_tokenizer, scripted_engine
 

@@ -8,12 +8,12 @@ from uuid import uuid4
 import httpx
 import pytest
 
+from arena import battles
+from arena.disguise import Disguise
+from arena.ratings import Matchup
+from arena.votes import VoteStore
 from engines import Catalog, CatalogEntry, SourceError
-from hosting.ratings import Matchup
-from hosting.votes import VoteStore
 from tests.page.site import Model, serving
-from ui.compare import battles
-from ui.compare.disguise import Disguise
 from ui.compare.leaderboard import leaderboard_html
 
 

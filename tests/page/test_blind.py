@@ -7,8 +7,8 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
+from arena.votes import VoteStore
 from engines import Progress, Sampling, SourceError
-from hosting.votes import VoteStore
 from tests.page.comparer import Comparer
 from tests.page.site import ROOT, Gate, Model, last_message, running_app
 

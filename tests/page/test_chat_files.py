@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from evaluation.user_files import UserFileError
 from hosting.limits import Limits
-from hosting.user_files import UserFileError
-from ui.chat_files import MAX_CHATS, read_chats
+from ui.chat.files import MAX_CHATS, read_chats
 
 PAIRS = [
     ("system", "Be brief."),

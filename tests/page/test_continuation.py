@@ -9,8 +9,8 @@ import pytest
 from engines import Catalog, LoadOptions, ModelPool, Sampling
 from tests.page.player import Corpus
 from tests.page.site import ROOT, pool_of
+from ui.kit.turns import ModelChoice
 from ui.playground.continuation import ALTERNATIVES, Continuation, Passage
-from ui.turns import ModelChoice
 
 
 @pytest.fixture(scope="module")

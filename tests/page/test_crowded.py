@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from arena.draw import Draw
 from engines import Catalog, CatalogEntry, Finding, LoadError, ModelPool
-from hosting.evaluation import checkups
+from evaluation import checkups
 from tests.page.site import Gate
 from tests.page.visitor import wait_until
 from tests.support.scripted import scripted_engine
-from ui.compare.draw import Draw
 
 
 def pool_with_room_for_one():

@@ -6,13 +6,13 @@ import threading
 import time
 from contextlib import closing
 
+from arena.battles import Battle, Battles
+from arena.disguise import Disguise
+from arena.draw import Draw
 from engines import Catalog, CatalogEntry, ModelPool
 from hosting.admission import free_ticket
 from tests.page.visitor import PATIENCE_SECONDS, wait_until
 from tests.support.scripted import scripted_engine
-from ui.compare.battles import Battle, Battles
-from ui.compare.disguise import Disguise
-from ui.compare.draw import Draw
 from ui.compare.round import Arena, Round
 
 
@@ -30,7 +30,7 @@ def test_a_large_model_gives_way_to_two_that_fit():
 
 
 def test_a_battle_does_not_wait_for_a_model_that_its_own_draw_holds(monkeypatch):
-    monkeypatch.setattr("engines.room._TURN", 1e-4)
+    monkeypatch.setattr("engines.pool.room._TURN", 1e-4)
     loads, downloaded = itertools.count(), threading.Event()
 
     def load(entry, options, report, reserve):

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from engines import SourceError
 from tests.page.site import Model, serving
 from tests.page.visitor import wait_until
-from ui.links import Link
+from ui.kit.links import Link
 
 AWKWARD = [
     "<think>hm</think> a <unk> List<int> <think>unclosed",

@@ -6,7 +6,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from hosting.votes import Side, Vote, VoteStore
+from arena.votes import Side, Vote, VoteStore
 from tests.page.comparer import Comparer
 from tests.page.site import Model, last_message
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from engines import Catalog, CatalogEntry, Progress, Sampling
 from hosting.limits import LimitError
 from tests.page.site import Gate, Model
-from ui.links import Link, parse_link
+from ui.kit.links import Link, parse_link
 
 CATALOG = Catalog([CatalogEntry("a", "A", "unused", aliases=("old-a",)), CatalogEntry("own/b:c.pt", "B", "unused")])
 

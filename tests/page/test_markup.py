@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ui import markup
-from ui.markup import GrowingMarkdown
-from ui.turn_view import split_reasoning
+from ui.kit import markup
+from ui.kit.markup import GrowingMarkdown
+from ui.kit.turn_view import split_reasoning
 
 PIECES = [
     *(

@@ -164,7 +164,7 @@ def test_a_visitor_sees_no_path_in_a_load_a_card_or_a_checkup(serve, new_visitor
     def checks(engine, entry, text):
         yield Finding("int8", "Drift at int8", "warn", "It could not be finished.", f"{SECRET_FOLDER}/copy.pt is gone")
 
-    monkeypatch.setattr("hosting.evaluation.checkups.check_engine", checks)
+    monkeypatch.setattr("evaluation.checkups.check_engine", checks)
     gate = Gate(Progress("loading", f"{SECRET_FOLDER}/part.bin"))
     url = serve({"noted": Noted(on_load=gate), "damaged": Model(on_load=damaged)})
     visitor = new_visitor().open(url)

@@ -184,7 +184,7 @@ def test_the_host_is_told_why_a_link_failed(failure, cause, serve, monkeypatch, 
 
         monkeypatch.setattr("gradio.networking.setup_tunnel", setup_tunnel)
         if failure is None:
-            monkeypatch.setattr("cli.tunnel.OPENING_SECONDS", 0.1)
+            monkeypatch.setattr("server.tunnel.OPENING_SECONDS", 0.1)
         url = serve(models(), share=True)
         assert cause in output("still served locally")
     assert httpx.get(f"{url}v1/models").json()["data"][0]["id"] == "parrot"
@@ -213,7 +213,7 @@ def test_only_the_flag_shares_and_never_on_a_space(arguments, notice, servers, m
     asked = []
     monkeypatch.setenv("GRADIO_SHARE", "true")
     monkeypatch.setattr("gradio.networking.setup_tunnel", lambda **tunnel: asked.append(tunnel))
-    monkeypatch.setattr("cli.tunnel.share", lambda *target: asked.append(target))
+    monkeypatch.setattr("server.tunnel.share", lambda *target: asked.append(target))
     announce(servers.enter_context(serving(models(), **arguments)), Settings(**arguments))
     output(notice)
     assert asked == []

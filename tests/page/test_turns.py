@@ -6,9 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from engines import Sampling
+from hosting.conversation import Conversation
 from tests.page.site import Model, pool_of
-from ui.conversation import Conversation
-from ui.turns import ModelChoice, TurnRunner, follow
+from ui.kit.turns import ModelChoice, TurnRunner, follow
 
 
 def run_together(models, message="hi", sampling=None):

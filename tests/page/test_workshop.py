@@ -13,16 +13,16 @@ import pytest
 from cli.evaluating import choose_models
 from cli.serve import read_settings
 from engines import EngineError, Finding
-from hosting.additions import Addition
+from evaluation import checkups
+from evaluation.runs import Evaluation
+from evaluation.steps import spread
 from hosting.admission import Admission
 from hosting.counters import Counters
-from hosting.evaluation import checkups
-from hosting.evaluation.runs import Evaluation
-from hosting.evaluation.steps import spread
 from hosting.limits import Limits
 from tests.page.site import Model, pool_of, serving_sources
 from tests.support.models import GOLDEN
 from ui import build_page
+from ui.workshop.additions import Addition
 
 
 @pytest.fixture

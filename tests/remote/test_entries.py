@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from engines import Catalog, EngineError, ModelPool, SourceError, load
-from hosting.additions import Addition
 from tests.support.endpoint import KEY, KEY_VARIABLE, read_catalog
 from tests.support.models import ROOT, copy_fixture
+from ui.workshop.additions import Addition
 
 URL = 'url = "http://127.0.0.1:1/v1"\n'
 

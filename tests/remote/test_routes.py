@@ -6,8 +6,8 @@ import openai
 import pytest
 
 from engines import ModelPool, Sampling
-from hosting.evaluation.prompt_sets import read_prompt_set
-from hosting.evaluation.replies import Replies
+from evaluation.prompt_sets import read_prompt_set
+from evaluation.replies import Replies
 from tests.api.server import HELLO, running_server, scripted_models
 from tests.support.endpoint import (
     CUT,

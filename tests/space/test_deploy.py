@@ -69,7 +69,7 @@ def test_a_new_space_gets_the_app_and_the_models_files_and_nothing_else(deploy, 
     space = hub.spaces["ada/zoo"]
     assert (space.hardware, space.private, space.commits) == ("cpu-basic", False, 1)
     assert {name.partition("/")[0] for name in space.files} == {
-        *("api", "cli", "engines", "hosting", "ui", "models"),
+        *("api", "arena", "cli", "engines", "evaluation", "hosting", "server", "ui", "models"),
         *("app.py", "README.md", "requirements.txt", "LICENSE", ".gitattributes"),
     }
     assert packed(hub) == ["qed/QED-Base-v2.pt", "qed/config.json", "qed/tok.model"]

@@ -7,17 +7,17 @@ from typing import Any
 import gradio as gr
 from pydantic import BaseModel, Field
 
+from arena.battles import MAX_MESSAGES, SIDES, Battle, BattleOverError, Battles
+from arena.disguise import Disguise
+from arena.draw import Draw
+from arena.votes import Outcome, VoteStore, VoteStoreError
 from engines import ModelPool, RequestError
+from hosting.conversation import Text
 from hosting.limits import LimitError, Limits
-from hosting.votes import Outcome, VoteStore, VoteStoreError
-from ui.compare.battles import MAX_MESSAGES, SIDES, Battle, BattleOverError, Battles
-from ui.compare.disguise import Disguise
-from ui.compare.draw import Draw
 from ui.compare.round import Arena, Round
 from ui.compare.view import board_script, check_turn, read_request, scripted_view, stream_replies
-from ui.conversation import Text
-from ui.events import admit
-from ui.turn_view import TurnView
+from ui.kit.events import admit
+from ui.kit.turn_view import TurnView
 
 log = logging.getLogger(__name__)
 

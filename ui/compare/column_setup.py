@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl, quote
 from pydantic import BaseModel
 
 from engines import Catalog, RequestError
+from hosting.conversation import Text
 from hosting.limits import LimitError
-from ui.conversation import Text
-from ui.links import MAX_QUERY_CHARACTERS, Link, parse_link
-from ui.sampling_controls import SLIDERS, read_choice
-from ui.turns import ModelChoice
+from ui.kit.links import MAX_QUERY_CHARACTERS, Link, parse_link
+from ui.kit.sampling_controls import SLIDERS, read_choice
+from ui.kit.turns import ModelChoice
 
 MIN_COLUMNS, MAX_COLUMNS = 2, 4
 

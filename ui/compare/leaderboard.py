@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from html import escape
 
+from arena.ratings import CENTRE, Matchup, Rating, rate
+from arena.votes import VoteStore, VoteStoreError
 from engines import Catalog
-from hosting.ratings import CENTRE, Matchup, Rating, rate
-from hosting.votes import VoteStore, VoteStoreError
 from ui.compare.view import own_assets, scripted_view
-from ui.status import error_html
+from ui.kit.status import error_html
 
 log = logging.getLogger(__name__)
 

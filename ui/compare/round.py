@@ -7,16 +7,16 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 from dataclasses import dataclass
 
+from arena.battles import SIDES, Battle, Battles
+from arena.disguise import Disguise
+from arena.draw import Draw
 from engines import GenerationError, ModelPool, Progress, RequestError, Sampling
+from hosting.conversation import Conversation, Ending
 from hosting.generation import LOAD_POLL_SECONDS
-from hosting.places import Ticket
-from ui.compare.battles import SIDES, Battle, Battles
-from ui.compare.disguise import Disguise
-from ui.compare.draw import Draw
+from hosting.slots import Ticket
 from ui.compare.view import Update
-from ui.conversation import Conversation, Ending
-from ui.turn_view import ShownTurn, TurnView
-from ui.turns import HEARTBEAT_SECONDS, UPDATE_SECONDS, ModelChoice, TurnRunner, follow
+from ui.kit.turn_view import ShownTurn, TurnView
+from ui.kit.turns import HEARTBEAT_SECONDS, UPDATE_SECONDS, ModelChoice, TurnRunner, follow
 
 log = logging.getLogger(__name__)
 

@@ -9,18 +9,18 @@ import gradio as gr
 from pydantic import BaseModel, Field
 
 from engines import EngineError, ModelPool
+from hosting.conversation import Conversation, Text
 from hosting.generation import loaded
 from hosting.limits import LimitError, Limits
-from hosting.places import Ticket
+from hosting.slots import Ticket
 from ui.compare.column_setup import MAX_COLUMNS, MIN_COLUMNS, ColumnSetup, fill_columns, link_query
 from ui.compare.view import Update, board_script, check_turn, read_request, scripted_view, stream_replies
-from ui.conversation import Conversation, Text
-from ui.events import admit
-from ui.model_card import card_html
-from ui.model_lists import model_list
-from ui.sampling_controls import FORMATS, SLIDERS, UNSUPPORTED, starting_values, unsupported_settings
-from ui.turn_view import TurnView
-from ui.turns import ModelChoice, TurnRunner, follow
+from ui.kit.events import admit
+from ui.kit.model_card import card_html
+from ui.kit.model_lists import model_list
+from ui.kit.sampling_controls import FORMATS, SLIDERS, UNSUPPORTED, starting_values, unsupported_settings
+from ui.kit.turn_view import TurnView
+from ui.kit.turns import ModelChoice, TurnRunner, follow
 
 _ASKING_SECONDS = 3
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import gradio as gr
 
+from arena.votes import VoteStore
 from engines import ModelPool
 from hosting.settings import Settings
-from hosting.votes import VoteStore
-from ui.assets import read_assets
 from ui.compare.blind import Blind
 from ui.compare.column_setup import MAX_COLUMNS, linked_columns
 from ui.compare.leaderboard import Leaderboard
 from ui.compare.side_by_side import SideBySide
 from ui.compare.view import own_assets, scripted_view
-from ui.events import BACKGROUND
-from ui.links import read_link
+from ui.kit.assets import read_assets
+from ui.kit.events import BACKGROUND
+from ui.kit.links import read_link
 
 VIEWS = {"side-by-side": "Side by side", "blind": "Blind battle", "leaderboard": "Leaderboard"}
 

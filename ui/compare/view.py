@@ -10,12 +10,12 @@ from typing import Any, Protocol, TypeVar
 import gradio as gr
 from pydantic import BaseModel, ValidationError
 
+from arena.battles import BattleOverError
 from engines import EngineError, RequestError
+from hosting.conversation import Conversation
 from hosting.limits import LimitError, Limits
-from ui.assets import read_assets
-from ui.compare.battles import BattleOverError
-from ui.conversation import Conversation
-from ui.events import BACKGROUND, payload
+from ui.kit.assets import read_assets
+from ui.kit.events import BACKGROUND, payload
 
 Update = dict[str, Any]
 Call = Callable[[Any], Awaitable[Any]]

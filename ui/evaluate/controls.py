@@ -9,12 +9,12 @@ import gradio as gr
 from gradio.blocks import Block
 
 from engines import Catalog, CatalogEntry, RequestError, Sampling
-from hosting.evaluation.replies import SETTINGS
+from evaluation.replies import SETTINGS
 from hosting.limits import LimitError, Limits
-from ui.copy_link import copy_link_button
-from ui.links import Link, parse_link
-from ui.model_lists import SEVERAL_MODELS, model_choices
-from ui.sampling_controls import SLIDERS
+from ui.kit.copy_link import copy_link_button
+from ui.kit.links import Link, parse_link
+from ui.kit.model_lists import SEVERAL_MODELS, model_choices
+from ui.kit.sampling_controls import SLIDERS
 
 MAX_MODELS = 6  # as many as there are colours that can be told apart
 _STARTING = Sampling(temperature=0, max_tokens=128)  # repeatable, and short enough for a table

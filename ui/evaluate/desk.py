@@ -18,13 +18,13 @@ from gradio.blocks import Block
 from pydantic import BaseModel, Field, ValidationError
 
 from engines import EngineError, ModelPool, format_bytes
-from hosting.evaluation.runs import Evaluation, ModelRun, Run
+from evaluation.runs import Evaluation, ModelRun, Run
+from evaluation.user_files import UserFileError, decode_text
 from hosting.limits import LimitError, Limits
-from hosting.user_files import UserFileError, decode_text
-from ui.assets import read_assets
 from ui.evaluate.controls import Controls, Values
-from ui.events import BACKGROUND, admit, payload
-from ui.status import progress_html
+from ui.kit.assets import read_assets
+from ui.kit.events import BACKGROUND, admit, payload
+from ui.kit.status import progress_html
 
 STATIC = Path(__file__).with_name("static")
 SHARED_STYLE = STATIC / "desk.css"

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from engines import RequestError
-from hosting.evaluation.exports import EXPORTS
-from hosting.evaluation.prompt_sets import FORMATS, Case, PromptSet, cell_text, detect_format, read_prompt_set
-from hosting.evaluation.replies import Replies, Reply
+from evaluation.exports import EXPORTS
+from evaluation.prompt_sets import FORMATS, Case, PromptSet, cell_text, detect_format, read_prompt_set
+from evaluation.replies import Replies, Reply
 from hosting.limits import LimitError
 from ui.evaluate.controls import Values
 from ui.evaluate.desk import ControlledDesk, Submission

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any
 
-from hosting.evaluation.scoring import Score, Text
-from hosting.evaluation.surprise import shared_spans
+from evaluation.scoring import Score, Text
+from evaluation.surprise import shared_spans
 from ui.evaluate.controls import Values
 from ui.evaluate.desk import ControlledDesk, Submission, check_length
-from ui.status import error_html
+from ui.kit.status import error_html
 
 _COLUMNS = ("Bits per byte", "Perplexity", "Tokens", "Window")
 

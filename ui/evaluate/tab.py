@@ -6,13 +6,13 @@ import gradio as gr
 
 from engines import ModelPool, Sampling
 from hosting.settings import Settings
-from ui.assets import read_assets
 from ui.evaluate.controls import Controls
 from ui.evaluate.desk import SHARED_STYLE, STATIC, mode_switch
 from ui.evaluate.prompt_desk import PromptDesk
 from ui.evaluate.score_desk import ScoreDesk
-from ui.events import BACKGROUND
-from ui.links import read_link
+from ui.kit.assets import read_assets
+from ui.kit.events import BACKGROUND
+from ui.kit.links import read_link
 
 _MODES = {ScoreDesk.mode: "Score my text", PromptDesk.mode: "Run a prompt set"}
 

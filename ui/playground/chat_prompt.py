@@ -4,10 +4,10 @@ import asyncio
 from typing import Any
 
 from engines import Engine, ModelPool
+from hosting.conversation import Conversation
 from hosting.generation import loaded, reply_reserve
-from ui.conversation import Conversation
+from ui.kit.turns import ModelChoice
 from ui.playground.tokens import TokenWriter, require_local
-from ui.turns import ModelChoice
 
 
 async def describe_prompt(

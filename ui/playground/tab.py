@@ -9,16 +9,16 @@ import gradio as gr
 from pydantic import BaseModel, ValidationError
 
 from engines import EngineError, ModelPool, RequestError
+from hosting.conversation import Conversation, Text
 from hosting.generation import admit_load
 from hosting.limits import LimitError
 from hosting.settings import Settings
-from ui.assets import read_assets
-from ui.conversation import Conversation, Text
-from ui.events import BACKGROUND, admit, payload, sender
+from ui.kit.assets import read_assets
+from ui.kit.events import BACKGROUND, admit, payload, sender
+from ui.kit.setup_panel import SetupPanel, report_failure
 from ui.playground.chat_prompt import describe_prompt
 from ui.playground.continuation import Continuation, Passage
 from ui.playground.tokens import REMOTE_MODEL
-from ui.setup_panel import SetupPanel, report_failure
 
 _STATIC = Path(__file__).with_name("static")
 _MOST_TOKENS_PER_CHARACTER = 4  # a byte each

@@ -7,8 +7,8 @@ import gradio as gr
 from engines import ModelPool
 from hosting.counted_pool import counters_of
 from hosting.settings import Settings
-from ui.assets import read_assets
-from ui.model_lists import model_list
+from ui.kit.assets import read_assets
+from ui.kit.model_lists import model_list
 from ui.server_status.report import report_html
 
 

@@ -8,15 +8,15 @@ from typing import Any
 import gradio as gr
 
 from engines import CatalogEntry, EngineError, ModelPool
-from hosting.additions import Addition
+from hosting.conversation import well_formed
 from hosting.privacy import comes_from_host
-from ui.assets import read_assets
-from ui.conversation import well_formed
 from ui.evaluate.desk import UPDATE_SECONDS
-from ui.events import BACKGROUND, payload
-from ui.links import Link
-from ui.model_card import card_html
-from ui.status import error_html, progress_html
+from ui.kit.assets import read_assets
+from ui.kit.events import BACKGROUND, payload
+from ui.kit.links import Link
+from ui.kit.model_card import card_html
+from ui.kit.status import error_html, progress_html
+from ui.workshop.additions import Addition
 from ui.workshop.desk import STATIC
 
 _NOT_THE_HOST = (

@@ -7,12 +7,12 @@ from html import escape
 from typing import Any
 
 from engines import Finding, ModelPool
-from hosting.evaluation.checkups import Checkup
+from evaluation.checkups import Checkup
 from hosting.limits import Limits
 from ui.evaluate.controls import Values
 from ui.evaluate.desk import Submission, check_length
-from ui.model_card import origins_html
-from ui.status import error_html, progress_html, working_html
+from ui.kit.model_card import origins_html
+from ui.kit.status import error_html, progress_html, working_html
 from ui.workshop.desk import WorkshopDesk
 
 _LABELS = {"fail": "Failed", "warn": "Warning", "pass": "Passed", "skip": "Skipped"}

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hosting.evaluation.runs import Run
+from evaluation.runs import Run
 from ui.evaluate.desk import Desk
-from ui.model_lists import model_list
+from ui.kit.model_lists import model_list
 
 STATIC = Path(__file__).with_name("static")
 

@@ -6,11 +6,11 @@ from html import escape
 from typing import Any
 
 from engines import RequestError
-from hosting.evaluation.scoring import Text
-from hosting.evaluation.steps import StepTrial, spread, step_trials
+from evaluation.scoring import Text
+from evaluation.steps import StepTrial, spread, step_trials
 from ui.evaluate.controls import Values, read_sampling
 from ui.evaluate.desk import Submission, check_length
-from ui.status import error_html
+from ui.kit.status import error_html
 from ui.workshop.desk import WorkshopDesk
 from ui.workshop.step_plot import plot_html
 

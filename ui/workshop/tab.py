@@ -6,11 +6,11 @@ import gradio as gr
 
 from engines import ModelPool
 from hosting.settings import Settings
-from ui.assets import read_assets
 from ui.evaluate.desk import SHARED_STYLE, mode_switch
-from ui.events import BACKGROUND
-from ui.links import read_link
-from ui.model_lists import update_lists_after
+from ui.kit.assets import read_assets
+from ui.kit.events import BACKGROUND
+from ui.kit.links import read_link
+from ui.kit.model_lists import update_lists_after
 from ui.workshop.add_panel import AddPanel
 from ui.workshop.checkup_desk import CheckupDesk
 from ui.workshop.desk import STATIC

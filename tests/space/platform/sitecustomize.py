@@ -19,8 +19,9 @@ def _lend_a_card(uuid):
     """Runs in the forked worker. The CPU plays the card, slowly enough for a test to act in mid-reply."""
     import torch
 
-    from engines import assembly, backends
+    from engines import backends
     from engines.decoding.scheduler import Scheduler
+    from engines.loading import assembly
 
     def choose_device(name):
         print(f"worker {os.getpid()} chose {name}", flush=True)

@@ -1,0 +1,1 @@
+"""Blind battles: drawing two models, hiding their names, votes and ratings. No Gradio here."""

@@ -1,0 +1,102 @@
+"""One model's replies to a prompt set."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Literal
+
+from engines import BusyError, CatalogEntry, Engine, EngineError, Fit, Message, Sampling
+from evaluation.prompt_sets import Case
+from evaluation.runs import ModelRun
+from hosting.generation import reply_reserve
+
+AT_ONCE = 4  # enough to batch, while most of the engine's places stay free for other visitors
+_BUSY_RETRIES, _LONGEST_PAUSE_SECONDS = 3, 60
+#: The fields of `Sampling` that the page and the command offer.
+SETTINGS = (
+    "temperature",
+    "max_tokens",
+    "seed",
+    "top_p",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "presence_penalty",
+    "frequency_penalty",
+)
+
+Ending = Literal["stop", "length", "cancelled", "error"]
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    tokens: int = 0
+    ending: Ending | None = None  # None while it waits or is being written
+    note: str | None = None  # the error, or what was left out of the prompt
+
+
+class Replies(ModelRun):
+    """A prompt that fails leaves the others running."""
+
+    def __init__(self, entry: CatalogEntry, cases: Sequence[Case], sampling: Sampling, system: str = "") -> None:
+        super().__init__(entry)
+        self.cases, self.system = cases, system
+        self.sampling = sampling  # completed with the model's defaults once it has loaded
+        self._replies = [Reply() for _ in cases]
+
+    @property
+    def share_done(self) -> float:
+        return sum(reply.ending is not None for reply in self._replies) / len(self._replies)
+
+    def __getitem__(self, index: int) -> Reply:
+        reply = self._replies[index]
+        if reply.ending is None and self.state in ("stopped", "failed"):
+            return Reply(reply.text, reply.tokens, "error" if self.error else "cancelled", self.error or reply.note)
+        return reply
+
+    async def _work(self, engine: Engine) -> None:
+        self.sampling = self.sampling.over(engine.info.defaults)
+        queue = zip(self.cases, self._replies, strict=True)
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(AT_ONCE):
+                workers.create_task(self._drain(engine, queue))
+
+    async def _drain(self, engine: Engine, queue: Iterator[tuple[Case, Reply]]) -> None:
+        for case, reply in queue:
+            try:
+                await _write_patiently(engine, case.messages(self.system), self.sampling, reply)
+            except EngineError as error:
+                reply.ending, reply.note = "error", str(error)
+
+
+async def _write_patiently(engine: Engine, messages: Sequence[Message], sampling: Sampling, reply: Reply) -> None:
+    """A set soon meets a remote server's rate limit, and without a pause every later prompt would fail too."""
+    for _ in range(_BUSY_RETRIES):
+        try:
+            return await write_reply(engine, messages, sampling, reply)
+        except BusyError as error:
+            if error.retry_after > _LONGEST_PAUSE_SECONDS:
+                raise
+            await asyncio.sleep(error.retry_after)
+    return await write_reply(engine, messages, sampling, reply)
+
+
+async def write_reply(engine: Engine, messages: Sequence[Message], sampling: Sampling, reply: Reply) -> None:
+    """Fills in `reply` as it is written. Raises `EngineError`."""
+    reserve = reply_reserve(engine.info.context_length, sampling.max_tokens)
+    fit = await asyncio.to_thread(engine.fit, messages, reserve)
+    reply.note = _left_out(fit)
+    async with aclosing(await asyncio.to_thread(engine.astream, fit.messages, sampling)) as deltas:
+        async for delta in deltas:
+            reply.text += delta.text
+            reply.tokens = delta.usage.completion_tokens if delta.usage else reply.tokens + delta.token_count
+            reply.ending = delta.finish_reason
+
+
+def _left_out(fit: Fit) -> str | None:
+    parts = [f"{fit.dropped_messages:,} earlier messages"] if fit.dropped_messages else []
+    if fit.dropped_characters:
+        parts.append(f"the first {fit.dropped_characters:,} characters of the prompt")
+    return f"Left out to fit the context: {' and '.join(parts)}." if parts else None

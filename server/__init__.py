@@ -1,0 +1,1 @@
+"""The port: one request pipeline in front of the page and the API, the login, the share link and the launch."""

@@ -1,0 +1,5 @@
+"""The Chat tab."""
+
+from ui.chat.tab import ChatTab
+
+__all__ = ["ChatTab"]

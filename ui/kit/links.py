@@ -1,0 +1,125 @@
+"""Links that open the page on a tab with models, settings and a prompt: `?tab=compare&model=a&model=b&top_k=5`.
+
+Everything is in the address, so the server stores nothing and a link works on any host that offers the same models.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import gradio as gr
+
+from engines import Catalog, RequestError, Sampling
+from hosting.limits import LimitError
+from ui.kit.sampling_controls import FORMATS, SLIDERS
+
+TABS = ("chat", "compare", "evaluate", "playground", "workshop", "status")
+MAX_MODELS = 8
+MAX_QUERY_CHARACTERS = 8_000  # common proxies refuse a request line of over 8 KB
+
+_NUMBERS = (*SLIDERS, "seed")
+_NAMES = ("tab", "model", "system", "prompt", "format", *_NUMBERS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    tab: str = TABS[0]
+    models: tuple[str, ...] = ()
+    sampling: Sampling = field(default_factory=Sampling)
+    chat_format: str | None = None
+    system: str = ""
+    prompt: str = ""
+    problems: tuple[str, ...] = ()  # what was left out of a link that was read, and why; the page shows these
+
+    def asks_of(self, tab: str) -> bool:
+        """Whether the link sets anything in `tab`, beyond opening it."""
+        return self.tab == tab and replace(self, problems=()) != Link(tab=tab)
+
+    def setup(self) -> dict[str, Any]:
+        """The first model, the system prompt and the settings, by their names in a link. Saved chats keep this."""
+        numbers = {name: getattr(self.sampling, name) for name in _NUMBERS}
+        if numbers["seed"] is not None:
+            numbers["seed"] = str(numbers["seed"])  # JavaScript would round a long one
+        named = {"model": next(iter(self.models), None), **numbers, "format": self.chat_format, "system": self.system}
+        return {name: value for name, value in named.items() if value not in (None, "")}
+
+    def query(self) -> str:
+        """The part of the address from `?` on. Raises `LimitError` if it is too long to work."""
+        pairs = [("tab", self.tab), *(("model", model) for model in self.models)]
+        pairs += [(name, value) for name, value in self.setup().items() if name != "model"]
+        pairs += [("prompt", self.prompt)] if self.prompt else []
+        query = "?" + urlencode(pairs, quote_via=quote, errors="replace")
+        if len(query) > MAX_QUERY_CHARACTERS:
+            raise LimitError(
+                f"This link would have {len(query):,} characters, and the limit is {MAX_QUERY_CHARACTERS:,}. "
+                "Shorten the text."
+            )
+        return query
+
+
+def read_link(request: gr.Request, catalog: Catalog | None = None) -> Link:
+    """The link that opened the page. Call it in a `page.load` handler: the address is tidied after those.
+
+    It never raises. With a catalog, `models` holds only ids that are in it.
+    """
+    return parse_link(request.request.query_params.multi_items() if request.request else (), catalog)
+
+
+def parse_link(pairs: Iterable[tuple[str, str]], catalog: Catalog | None = None) -> Link:
+    given: dict[str, str] = {}
+    models, problems = [], []
+    for name, value in pairs:
+        if name == "model" and catalog is not None and value not in catalog:
+            offered = ", ".join(entry.id for entry in catalog)
+            problems.append(f"There is no model {_quoted(value)} here. The models are: {offered}.")
+        elif name == "model":
+            models.append(value if catalog is None else catalog[value].id)
+        elif name in _NAMES:
+            given[name] = value
+        elif meant := get_close_matches(name[:40].lower(), _NAMES, 1, 0.8):  # other names are Gradio's, or a tracker's
+            problems.append(f"There is no setting {_quoted(name)}. Did you mean {meant[0]}?")
+    if len(models) > MAX_MODELS:
+        problems.append(f"A link takes at most {MAX_MODELS} models.")
+    tab = given.get("tab", TABS[0]).lower()
+    if tab not in TABS:
+        problems.append(f"There is no tab {_quoted(tab)}. The tabs are: {', '.join(TABS)}.")
+    if (chat_format := given.get("format") or None) not in (None, *FORMATS):
+        problems.append(f"There is no format {_quoted(given['format'])}. The formats are: {', '.join(FORMATS)}.")
+
+    numbers: dict[str, Any] = {}
+    for name in filter(given.__contains__, _NUMBERS):
+        try:
+            numbers[name] = _number(name, given[name].strip())
+        except RequestError as error:
+            problems.append(str(error))
+    return Link(
+        tab=tab if tab in TABS else TABS[0],
+        models=tuple(models[:MAX_MODELS]),
+        sampling=Sampling(**numbers),
+        chat_format=chat_format if chat_format in FORMATS else None,
+        system=given.get("system", ""),
+        prompt=given.get("prompt", ""),
+        problems=tuple(dict.fromkeys(problems)),
+    )
+
+
+def _number(name: str, text: str) -> float:
+    """Only what the page's controls can show."""
+    whole = re.fullmatch(r"-?[0-9]{1,18}", text)
+    if name == "seed":
+        if not whole:
+            raise RequestError(f"seed must be a whole number of up to 18 digits, not {_quoted(text)}.")
+        return int(text)
+    slider = SLIDERS[name]
+    readable = whole if slider.step == 1 else re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e-?[0-9]+)?", text)
+    if not readable or not slider.lowest <= float(text) <= slider.highest:
+        noun = "a whole number" if slider.step == 1 else "a number"
+        raise RequestError(f"{name} must be {noun} from {slider.lowest} to {slider.highest}, not {_quoted(text)}.")
+    return int(text) if slider.step == 1 else float(text)
+
+
+def _quoted(text: str) -> str:
+    return f"“{text[:40]}{'…' if len(text) > 40 else ''}”"

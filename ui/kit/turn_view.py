@@ -1,0 +1,111 @@
+"""A turn as `static/transcript.js` shows it: the record, the reply's HTML, and the lines under the reply."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from html import escape
+from typing import Any, TypedDict
+
+from engines import Progress
+from hosting.conversation import Ending, Reply, Statistics, Turn
+from ui.kit.markup import GrowingMarkdown, exact
+from ui.kit.status import error_html, progress_html, working_html
+
+_ENDINGS: dict[Ending, str] = {
+    "finished": "Finished",
+    "token_limit": "Reached the token limit",
+    "context_full": "Filled the context",
+    "stopped": "Stopped",
+    "failed": "Failed",
+}
+
+
+class ShownTurn(TypedDict):
+    record: dict[str, Any]
+    blocks: list[str]  # separate, so that Gradio sends and the browser redraws only those that changed
+    notices: str
+    statistics: str
+
+
+class TurnView:
+    """Renders one turn, again and again as its reply grows."""
+
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._sections: defaultdict[int, GrowingMarkdown] = defaultdict(GrowingMarkdown)
+
+    def render(self, progress: Progress | None = None, token_limit: int | None = None) -> ShownTurn:
+        reply = self._turn.reply
+        return {
+            "record": self._turn.model_dump(mode="json"),
+            "blocks": list(self._blocks(reply)),
+            "notices": "".join(_notices(reply, progress, token_limit)),
+            "statistics": "".join(f"<li>{escape(fact)}</li>" for fact in _facts(reply)),
+        }
+
+    def _blocks(self, reply: Reply) -> Iterator[str]:
+        for index, (role, text) in enumerate(split_reasoning(reply.text, reply.reasoning_markers)):
+            if reply.kind == "base":
+                blocks = [f'<div class="exact">{exact(text)}</div>'] if text else []
+            else:
+                blocks = self._sections[index].render(text)
+            if role == "answer":
+                yield from blocks
+            elif role == "reasoning":
+                yield f'<details class="reasoning"><summary>Reasoning</summary>{"".join(blocks)}</details>'
+            else:
+                title = "Reasoning (unfinished)" if reply.ending else "Reasoning…"
+                yield f'<details class="reasoning" open><summary>{title}</summary>{"".join(blocks)}</details>'
+
+
+def split_reasoning(text: str, markers: tuple[str, str] | None) -> Iterator[tuple[str, str]]:
+    """Yield ("answer" | "reasoning" | "unclosed", text). A closing marker with no opening one is ordinary text."""
+    while markers and all(markers) and markers[0] in text:
+        answer, _, text = text.partition(markers[0])
+        reasoning, closed, text = text.partition(markers[1])
+        yield "answer", answer
+        yield "reasoning" if closed else "unclosed", reasoning
+    yield "answer", text
+
+
+def _notices(reply: Reply, progress: Progress | None, token_limit: int | None) -> Iterator[str]:
+    if reply.ending is None and not reply.text:
+        yield progress_html(progress) if progress else working_html("Reading the conversation")
+    if left_out := _left_out(reply.statistics):
+        yield f'<p class="note">{left_out}</p>'
+    context = reply.statistics.context_length
+    if 0 < context < reply.statistics.prompt_tokens + reply.statistics.reply_tokens - 1:  # the last is never read
+        slid = f"This reply ran past the context, so the model saw only the last {context:,} tokens at a time."
+        yield f'<p class="note">{slid}</p>'
+    if token_limit and reply.ending == "token_limit":
+        yield f'<p class="note">This server ends a reply after {_count(token_limit, "token")}.</p>'
+    if reply.error:
+        yield error_html(reply.error)
+    elif reply.ending and not reply.text:
+        yield '<p class="note">The model wrote nothing, so later replies will not see this turn.</p>'
+
+
+def _left_out(statistics: Statistics) -> str:
+    parts = []
+    if count := statistics.dropped_messages:
+        parts.append("the oldest message" if count == 1 else f"the {count:,} oldest messages")
+    if count := statistics.dropped_characters:
+        parts.append(f"the first {_count(count, 'character')} of your message")
+    if not parts:
+        return ""
+    return f"Left out to fit the {statistics.context_length:,}-token context: {' and '.join(parts)}."
+
+
+def _facts(reply: Reply) -> Iterator[str]:
+    statistics = reply.statistics
+    if statistics.reply_tokens:
+        yield _count(statistics.reply_tokens, "token")
+    if (rate := statistics.tokens_per_second) is not None:
+        yield f"{rate:,.{0 if rate >= 10 else 1}f} tokens/s"
+    if (wait := statistics.first_token_seconds) is not None:
+        yield f"{wait:.2f} s to first token"
+    if reply.ending:
+        yield _ENDINGS[reply.ending]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
