@@ -1,5 +1,6 @@
 """What a route works with: the server's models and settings, for the length of one request."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Annotated
@@ -12,6 +13,7 @@ from hosting.admission import Visitor
 from hosting.counters import Counters
 from hosting.fresh_catalog import refresh
 from hosting.generation import admit_load, loaded, served
+from hosting.offload import Result, offload
 from hosting.settings import Settings
 
 
@@ -23,6 +25,11 @@ class Call:
     cleanup: AsyncExitStack
     visitor: Visitor
     path_model: str | None = None  # a model named in the path beats one in the body
+    size: int = 0  # of the body
+
+    async def offload(self, work: Callable[[], Result]) -> Result:
+        """Do a piece of this request's work off the event loop. A request that is cancelled stops between pieces."""
+        return await offload(work, self.size)
 
     def entry(self, name: str | None = None) -> CatalogEntry:
         """Names are only ever looked up in the catalog."""
@@ -35,7 +42,7 @@ class Call:
         raise ApiError(404, message, code="model_not_found", param="model")
 
     async def engine(self, name: str | None = None, *, whole: bool = False) -> Engine:
-        """Wait for a place and a model, which then stays loaded until the request ends. Raises `BusyError`.
+        """Wait for a slot and a model, which then stays loaded until the request ends. Raises `BusyError`.
 
         `whole` says that the client is sent nothing before the end.
         """
@@ -64,7 +71,8 @@ async def _call(request: Request) -> Call:
     if "/v1/models" in request.scope["path"]:
         await refresh(server.pool.catalog)
     visitor, path_model = request.scope[Visitor.SCOPE_KEY], request.path_params.get("model")
-    return Call(server.pool, server.settings, server.counters, request.state.cleanup, visitor, path_model)
+    size = len(await request.body())
+    return Call(server.pool, server.settings, server.counters, request.state.cleanup, visitor, path_model, size)
 
 
 ThisCall = Annotated[Call, Depends(_call)]

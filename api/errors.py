@@ -18,6 +18,7 @@ from engines import (
     NotEnoughMemoryError,
     RemoteError,
     RequestError,
+    UnloadedError,
 )
 from hosting.admission import TooManyRequestsError
 
@@ -75,6 +76,8 @@ def explain(error: Exception) -> ApiError:
             return ApiError(400, str(error), code="invalid_value")
         case TooManyRequestsError():
             return ApiError(429, str(error), code="rate_limit_exceeded", headers=_retry_after(error.retry_after))
+        case UnloadedError():
+            return ApiError(503, str(error), code="server_busy", headers=_retry_after(RETRY_SECONDS))
         case BusyError():
             return ApiError(503, str(error), code="server_busy", headers=_retry_after(error.retry_after))
         case LoadError() | NotEnoughMemoryError():

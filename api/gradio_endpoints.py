@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 import gradio as gr
 
-from api.access import check_key
 from api.call import Call
 from api.errors import explain
 from api.fields import TokenCount
+from api.keys import check_key
 from api.openai.requests import ChatRequest, GenerationRequest
 from api.prompts import fit_conversation, fit_raw
 from engines import Engine, ModelPool, Prompt
 from hosting.admission import Visitor
-from hosting.counted_pool import counters_of
+from hosting.counters import counters_of
+from hosting.offload import offload
 from hosting.settings import Settings
 
 _UPDATE_SECONDS = 0.1  # an update through Gradio's queue costs as much as forty of our own events
@@ -37,10 +38,11 @@ def add_gradio_endpoints(page: gr.Blocks, pool: ModelPool, settings: Settings) -
     async def reply(
         http: gr.Request, kind: type[R], fields: dict[str, Any], prompt_of: Callable[[Engine, R], Prompt]
     ) -> AsyncGenerator[str, None]:
-        """The text so far, at intervals and at the end. It is empty during a wait for a place or a load."""
+        """The text so far, at intervals and at the end. It is empty during a wait for a slot or a load."""
         try:
             check_key(http.headers, settings.api_key)
-            request = kind.model_validate(fields)
+            size = int(http.headers.get("content-length", settings.limits.body_bytes))
+            request = await offload(lambda: kind.model_validate(fields), size)
             [sampling] = request.samplings(max_tokens=request.max_tokens)
             async with AsyncExitStack() as cleanup:
                 call = Call(pool, settings, counters, cleanup, http.request.scope[Visitor.SCOPE_KEY])  # type: ignore[union-attr]
@@ -52,7 +54,7 @@ def add_gradio_endpoints(page: gr.Blocks, pool: ModelPool, settings: Settings) -
                     ready.cancel()
                     await asyncio.wait([ready])
                 engine = ready.result()
-                deltas = await asyncio.to_thread(lambda: engine.astream(prompt_of(engine, request), sampling))
+                deltas = await offload(lambda: engine.astream(prompt_of(engine, request), sampling), size)
                 text, due = "", 0.0
                 async for delta in await cleanup.enter_async_context(aclosing(deltas)):
                     text += delta.text
@@ -63,8 +65,7 @@ def add_gradio_endpoints(page: gr.Blocks, pool: ModelPool, settings: Settings) -
             raise gr.Error(str(explain(error)), print_exception=False) from None
 
     def conversation(engine: Engine, request: ChatRequest) -> Prompt:
-        sent = [message.plain() for message in request.messages]
-        return fit_conversation(engine, sent, request.max_tokens, None, trim=trim)[0]
+        return fit_conversation(engine, request.messages, request.max_tokens, None, trim=trim)[0]
 
     def raw(engine: Engine, request: TextRequest) -> Prompt:
         return fit_raw(engine, request.prompt, request.max_tokens, trim=trim).content

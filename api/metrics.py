@@ -60,6 +60,7 @@ class Metrics(Collector):
             GaugeMetricFamily(f"terrarium_{name}", meaning, labels=["model"])
             for name, meaning in (
                 ("model_loaded", "1 if the model is in memory."),
+                ("model_stuck", "1 if the model hung, and has not loaded since."),
                 ("model_memory_bytes", "The model's share of the memory budget."),
                 ("prefix_cache_bytes", "State kept for prefix reuse."),
                 ("running_state_bytes", "State set aside for the sequences in the batch."),
@@ -71,18 +72,18 @@ class Metrics(Collector):
             status = self._pool.status(entry.id)
             now = status.activity or _IDLE
             memory = (status.reserved_bytes, now.cache_bytes, now.state_bytes)
-            values = (status.state == "loaded", *memory, now.running, now.waiting)
+            values = (status.state == "loaded", status.state == "stuck", *memory, now.running, now.waiting)
             for gauge, value in zip(gauges, values, strict=True):
                 gauge.add_metric([entry.id], value)
         yield from gauges
 
 
 def _admission(counters: Counters) -> Iterator[Metric]:
-    yield GaugeMetricFamily("terrarium_places", "Replies and scorings that may run at once.", counters.places)
-    yield GaugeMetricFamily("terrarium_places_taken", "Places in use.", counters.places_taken)
-    yield GaugeMetricFamily("terrarium_requests_in_line", "Requests that wait for a place.", counters.in_line)
+    yield GaugeMetricFamily("terrarium_places", "Replies and scorings that may run at once.", counters.slots)
+    yield GaugeMetricFamily("terrarium_places_taken", "Slots in use.", counters.slots_taken)
+    yield GaugeMetricFamily("terrarium_requests_in_line", "Requests that wait for a slot.", counters.queued)
     yield SummaryMetricFamily(
-        "terrarium_line_seconds", "Time in line before each place.", counters.admissions, counters.waited_seconds
+        "terrarium_line_seconds", "Time in the queue before each slot.", counters.admissions, counters.waited_seconds
     )
     refusals = CounterMetricFamily("terrarium_refusals", "Requests turned away at a limit.", labels=["reason"])
     for reason, count in counters.refusals.items():

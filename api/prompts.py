@@ -1,8 +1,9 @@
-"""Checks a prompt against the context, and cuts it where that is wanted. Tokenizing takes time: use a thread."""
+"""Checks a prompt against the context, and cuts it where that is wanted. Tokenizing takes time: offload it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from api.fields import ChatMessage
 from engines import ContextLengthError, Engine, Message, Prompt
 
 _CHARACTERS_PER_TOKEN = 64  # generous; text further back than this many per position is not worth encoding
@@ -39,9 +40,10 @@ def fit_raw(engine: Engine, prompt: str | list[int], max_tokens: int | None, *, 
 
 
 def fit_conversation(
-    engine: Engine, messages: Sequence[Message], max_tokens: int | None, chat_format: str | None, *, trim: bool
+    engine: Engine, sent: Sequence[ChatMessage], max_tokens: int | None, chat_format: str | None, *, trim: bool
 ) -> tuple[Sequence[Message], bool]:
     """The messages to use, and whether any text was left out."""
+    messages = [message.plain() for message in sent]
     if engine.info.remote:  # its length can only be estimated, which is no ground for a refusal
         fit = engine.fit(messages, _reply_room(engine, max_tokens), chat_format=chat_format) if trim else None
         return (fit.messages, True) if fit and fit.dropped_messages else (messages, False)

@@ -1,15 +1,15 @@
 """The tokenizer routes of lm-evaluation-harness. They carry no model name, so they live under /models/{id}."""
 
-import asyncio
-
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from pydantic_core import to_json
 
 from api.call import ThisCall
 from api.fields import Body, TokenIds
+from api.route import Route
 from api.streams import Json
 from engines import RequestError
 
-router = APIRouter()
+router = APIRouter(route_class=Route)
 
 
 class TokenizeRequest(Body):
@@ -41,15 +41,19 @@ async def tokenizer_info(call: ThisCall) -> Json:
 
 
 @router.post("/tokenize")
-async def tokenize(request: TokenizeRequest, call: ThisCall) -> Json:
+async def tokenize(request: TokenizeRequest, call: ThisCall) -> Response:
     """Text that spells a special token becomes that token."""
     engine = await call.tokenizer()
-    tokens = await asyncio.to_thread(engine.encode, request.prompt, add_start=request.add_special_tokens)
-    return {"tokens": tokens, "count": len(tokens)}
+
+    def answer() -> Response:
+        tokens = engine.encode(request.prompt, add_start=request.add_special_tokens)
+        return Response(to_json({"tokens": tokens, "count": len(tokens)}), media_type="application/json")
+
+    return await call.offload(answer)
 
 
 @router.post("/detokenize")
 async def detokenize(request: DetokenizeRequest, call: ThisCall) -> Json:
     """Special tokens are kept."""
     engine = await call.tokenizer()
-    return {"prompt": await asyncio.to_thread(engine.decode, request.tokens, keep_special=True)}
+    return {"prompt": await call.offload(lambda: engine.decode(request.tokens, keep_special=True))}

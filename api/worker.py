@@ -1,10 +1,10 @@
 """The routes of the SAM-Z-1 worker, whose clients fix their names and shapes."""
 
-import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter
@@ -25,10 +25,11 @@ from api.fields import (
     TopK,
 )
 from api.prompts import fit_conversation, fit_raw
-from api.streams import Json, event_stream, interleave
+from api.route import Route
+from api.streams import Json, event_stream
 from engines import Delta, ModelInfo, RequestError, Sampling
 
-router = APIRouter()
+router = APIRouter(route_class=Route)
 MAX_BATCHES = 4096
 
 
@@ -108,23 +109,23 @@ async def decode_batch(request: BatchDecodeRequest, call: ThisCall) -> Json:
 @router.post("/generate")
 async def generate(request: GenerateRequest, call: ThisCall) -> Response:
     engine = await call.engine(request.model, whole=not request.stream)
-    prompt = await asyncio.to_thread(fit_raw, engine, request.prompt, request.max_tokens, trim=True)
-    deltas = await asyncio.to_thread(engine.astream, prompt.content, request.sampling(engine.info))
+    prompt = await call.offload(lambda: fit_raw(engine, request.prompt, request.max_tokens, trim=True))
+    deltas = await call.offload(lambda: engine.astream(prompt.content, request.sampling(engine.info)))
     return await _respond(call, request, _GENERATE, deltas, truncated=prompt.truncated)
 
 
 @router.post("/chat")
 async def chat(request: WorkerChatRequest, call: ThisCall) -> Response:
     engine = await call.engine(request.model, whole=not request.stream)
-    sent = [message.plain() for message in request.messages]
-    messages, truncated = await asyncio.to_thread(fit_conversation, engine, sent, request.max_tokens, None, trim=True)
-    deltas = await asyncio.to_thread(engine.astream, messages, request.sampling(engine.info))
+    fit = partial(fit_conversation, engine, request.messages, request.max_tokens, None, trim=True)
+    messages, truncated = await call.offload(fit)
+    deltas = await call.offload(lambda: engine.astream(messages, request.sampling(engine.info)))
     return await _respond(call, request, _CHAT, deltas, truncated=truncated)
 
 
 async def _decode(call: Call, model: str | None, batches: list[list[int]]) -> list[str]:
     engine = await call.tokenizer(model)
-    texts = await asyncio.to_thread(lambda: [engine.decode(ids) for ids in batches])
+    texts = await call.offload(lambda: [engine.decode(ids) for ids in batches])
     call.counters.count_decodes(len(batches))
     return texts
 
@@ -140,15 +141,13 @@ async def _respond(
 
     async def events() -> AsyncGenerator[Json, None]:
         text, tokens = "", 0
-        # This reads ahead of the client, so that a slow one holds no place.
-        async with aclosing(interleave([deltas])) as arrivals:
-            async for _, delta in arrivals:
-                text, tokens = text + delta.text, tokens + delta.token_count
-                if request.return_token_ids:
-                    for token_id in delta.token_ids:
-                        yield {"token_id": token_id}
-                elif delta.text:
-                    yield {layout.new: delta.text, layout.so_far: text}
+        async for delta in deltas:
+            text, tokens = text + delta.text, tokens + delta.token_count
+            if request.return_token_ids:
+                for token_id in delta.token_ids:
+                    yield {"token_id": token_id}
+            elif delta.text:
+                yield {layout.new: delta.text, layout.so_far: text}
         yield {"done": True, **summary(tokens)}
 
     if request.stream:

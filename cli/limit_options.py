@@ -64,19 +64,22 @@ _LIMITS = {
         "--running-limit",
         "N",
         whole_number(_HIGHEST),
-        f"places: replies and scorings that run at once, over all models (default: {Limits.running_requests})",
+        f"slots: replies and scorings that run at once, over all models (default: {Limits.running_requests})",
     ),
     "waiting_requests": Option(
         "--waiting-limit",
         "N",
         _count(zero="none"),
-        f"requests that may wait for a place {_defaults('waiting_requests')}",
+        f"requests that may wait for a slot {_defaults('waiting_requests')}",
     ),
     "wait_seconds": Option(
-        "--wait-seconds", "N", _count(zero="off"), f"longest wait in line of an API request {_defaults('wait_seconds')}"
+        "--wait-seconds",
+        "N",
+        _count(zero="off"),
+        f"longest wait in the queue of an API request {_defaults('wait_seconds')}",
     ),
     "visitor_places": Option(
-        "--visitor-limit", "N", _count(zero="off"), f"places that one visitor may hold {_defaults('visitor_places')}"
+        "--visitor-limit", "N", _count(zero="off"), f"slots that one visitor may hold {_defaults('visitor_places')}"
     ),
     "requests_per_minute": Option(
         "--rate-limit",

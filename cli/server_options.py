@@ -9,7 +9,7 @@ from cli.options import Option, matching, one_of, read_options, size, switch, wh
 from engines import BACKENDS, PRECISIONS, LoadOptions
 from hosting.settings import LOOPBACK, Settings, default_data_dir
 
-_LOAD_OPTIONS = ("device", "precision", "backend", "cache_memory")
+_LOAD_OPTIONS = ("device", "precision", "backend", "cache_memory", "stuck_seconds")
 NO_COMPILE = Option("--no-compile", None, switch, "run a model that has no family on its own code, however slow")
 
 OPTIONS = (
@@ -49,6 +49,12 @@ OPTIONS = (
         "SIZE",
         size,
         "memory that each model may hold for its conversations' state (default: follows the model's size)",
+    ),
+    Option(
+        "--stuck-seconds",
+        "N",
+        whole_number(86_400),
+        "how long one step may take before its model counts as hung (default: 60)",
     ),
     Option("--data-dir", "FOLDER", Path, "where votes are kept (default: .terrarium in the home folder)"),
     Option("--threads", "N", whole_number(1024), "compute threads (default: the cores this process may use)"),

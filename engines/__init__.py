@@ -1,8 +1,11 @@
 """Models in, deltas out. These are the public names; importing them does not import torch."""
 
+from engines.base import BaseEngine, EngineRequest, prepare
+from engines.bridge import Deliver, Source, from_coroutine, read_async
 from engines.catalog import Catalog
 from engines.checkup import Finding, check_engine, check_entry
 from engines.cluster import ClusterOptions, ReplicaReport, ReplicaSetup, start_cluster
+from engines.cluster.pool import ClusterPool
 from engines.entry import CatalogEntry
 from engines.errors import (
     BusyError,
@@ -16,6 +19,8 @@ from engines.errors import (
     ReplicaLostError,
     RequestError,
     SourceError,
+    StuckError,
+    UnloadedError,
     UnsupportedError,
 )
 from engines.load_options import BACKENDS, PRECISIONS, LoadOptions
@@ -37,21 +42,26 @@ from engines.protocol import (
     Usage,
 )
 from engines.settings import BASE_DEFAULTS, Sampling
+from engines.zerogpu import ZeroGpu, is_zero_gpu
 
 __all__ = [
     "BACKENDS",
     "BASE_DEFAULTS",
     "PRECISIONS",
     "Activity",
+    "BaseEngine",
     "BusyError",
     "Catalog",
     "CatalogEntry",
     "CheckpointError",
     "ClusterOptions",
+    "ClusterPool",
     "ContextLengthError",
+    "Deliver",
     "Delta",
     "Engine",
     "EngineError",
+    "EngineRequest",
     "Finding",
     "Fit",
     "GenerationError",
@@ -73,15 +83,23 @@ __all__ = [
     "ReplicaSetup",
     "RequestError",
     "Sampling",
+    "Source",
     "SourceError",
+    "StuckError",
     "Timings",
     "TokenLogprob",
+    "UnloadedError",
     "UnsupportedError",
     "Usage",
+    "ZeroGpu",
     "check_engine",
     "check_entry",
     "format_bytes",
+    "from_coroutine",
+    "is_zero_gpu",
     "load",
     "load_entry",
+    "prepare",
+    "read_async",
     "start_cluster",
 ]

@@ -45,6 +45,19 @@ class GenerationError(EngineError):
     """The model failed while it ran, for example with NaN logits."""
 
 
+class UnloadedError(GenerationError):
+    """The engine was closed under the request, through no fault of the model's."""
+
+    def __init__(
+        self, message: str = "The model has been unloaded, or the server is stopping. Try again soon."
+    ) -> None:
+        super().__init__(message)
+
+
+class StuckError(LoadError, GenerationError):
+    """The model hung while it loaded or ran, and the pool has given up on it."""
+
+
 class ReplicaLostError(GenerationError):
     """The replica stopped in the middle of this work. Another could do it from the start."""
 

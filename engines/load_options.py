@@ -15,6 +15,7 @@ class LoadOptions:
     backend: str = "auto"
     cache_memory: int | None = None  # bytes of sequences' state, running and kept, per model; None: automatic
     compile: bool = True  # whether a torch model without a family is compiled
+    stuck_seconds: float = 60  # after which a pool gives up on a step, and after twice which on a load's own code
 
     def __post_init__(self) -> None:
         for name, choices in (("precision", PRECISIONS), ("backend", BACKENDS)):

@@ -2,20 +2,22 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING
 
+from engines.base import BaseEngine, EngineRequest
 from engines.decoding.jobs import Request
 from engines.errors import RequestError
 from engines.protocol import Fit, Message, ModelInfo, Prompt
 from engines.settings import Sampling
 from engines.text.prompts import Prompter, checked_text
 
+if TYPE_CHECKING:
+    from engines.decoding.schema import Schemas
 
-class TextSide:
-    """See `Engine` for what each public method promises."""
 
+class TextSide(BaseEngine):
     def __init__(self, info: ModelInfo, prompter: Prompter, stop_ids: Collection[int]) -> None:
-        self.info = info
+        super().__init__(info)
         self._prompter, self._stop_ids = prompter, frozenset(stop_ids)
 
     def text_parts(self) -> tuple[ModelInfo, Prompter, frozenset[int]]:
@@ -38,35 +40,22 @@ class TextSide:
         return self._prompter.fit(messages, reserve, chat_format)
 
     def _request(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None) -> Request:
-        settings, guard = (sampling or Sampling()).over(self.info.defaults), None
+        settings = (sampling or Sampling()).over(self.info.defaults)
         if (token := max(settings.logit_bias or [0])) >= self.info.vocab_size:
             raise RequestError(f"logit_bias names the id {token}, but this model's end at {self.info.vocab_size - 1}.")
         encoded = self._prompter.encode(prompt, chat_format, reserve=1)
-        if settings.json_schema is not None:
-            from engines.decoding.schema import SchemaGuard
+        schema = None if settings.json_schema is None else self._schemas.compile(settings.json_schema)
+        return Request(encoded, settings, schema)
 
-            guard = SchemaGuard(settings.json_schema, self._schema_vocabulary, self._stop_ids)
-        return Request(encoded, settings, guard)
-
-    def _ids_to_read(self, prompt: Prompt, start: int = 1, alternatives: int = 0) -> list[int]:
+    def _ids_to_read(self, request: EngineRequest) -> list[int]:
         """For scores or logits, which leave no room for a reply."""
-        ids = self._prompter.encode(prompt, None, reserve=0).ids
-        if start < 1 or alternatives < 0:
+        ids = self._prompter.encode(request.prompt, None, reserve=0).ids
+        if request.start < 1 or request.alternatives < 0:
             raise RequestError("Scoring starts at index 1 or later, with 0 or more alternatives.")
         return ids
 
     @cached_property
-    def _schema_vocabulary(self) -> Any:
-        from engines.decoding.schema import schema_vocabulary
+    def _schemas(self) -> "Schemas":
+        from engines.decoding.schema import Schemas
 
-        return schema_vocabulary(self._prompter.tokenizer)
-
-
-def paired(
-    prompts: Sequence[Prompt], sampling: Sampling | Sequence[Sampling] | None
-) -> list[tuple[Prompt, Sampling | None]]:
-    """The arguments of `stream_many`, one pair a request."""
-    each: Sequence[Sampling | None] = sampling if isinstance(sampling, Sequence) else [sampling] * len(prompts)
-    if isinstance(prompts, str) or len(each) != len(prompts):
-        raise RequestError("Give a list of prompts, with one Sampling for all of them or one for each.")
-    return list(zip(prompts, each, strict=True))
+        return Schemas(self._prompter.tokenizer, self._stop_ids)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from engines import CatalogEntry, Engine, Finding, ModelPool, check_engine
 from evaluation.runs import ModelRun
 from hosting.admission import free_ticket
+from hosting.engine import HostedEngine
 from hosting.host_paths import without_paths
 from hosting.slots import Ticket
 
@@ -29,9 +30,9 @@ class Checkup(ModelRun):
         self._ticket = ticket or free_ticket()
         await super().run(pool, self._ticket)
 
-    async def _work(self, engine: Engine) -> None:
-        with self._ticket.aside():  # or the checkups that wait for `examiner` could hold every place
-            await asyncio.get_running_loop().run_in_executor(self._examiner, self._examine, engine)
+    async def _work(self, engine: HostedEngine) -> None:
+        with engine.one_request(), self._ticket.aside():  # or checkups that wait for `examiner` could hold every slot
+            await asyncio.get_running_loop().run_in_executor(self._examiner, self._examine, engine.inner)
 
     def _examine(self, engine: Engine) -> None:
         self.begun = True

@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable
 from typing import Generic, Literal, TypeVar
 
-from engines import CatalogEntry, Engine, EngineError, ModelInfo, ModelPool, Progress
+from engines import CatalogEntry, EngineError, ModelInfo, ModelPool, Progress
 from hosting.admission import free_ticket
+from hosting.engine import HostedEngine
 from hosting.generation import served
 from hosting.slots import Ticket
 
@@ -32,7 +33,7 @@ class ModelRun(ABC):
         """From 0 to 1."""
 
     @abstractmethod
-    async def _work(self, engine: Engine) -> None: ...
+    async def _work(self, engine: HostedEngine) -> None: ...
 
     def _show_load(self, progress: Progress) -> None:
         self.state, self.loading = "loading", progress

@@ -12,6 +12,7 @@ from engines import CatalogEntry, Engine, GenerationError, RequestError
 from evaluation.alignment import Change
 from evaluation.runs import ModelRun
 from evaluation.tokens import Block, encode_blocks
+from hosting.engine import HostedEngine
 
 MIN_WINDOW = 4
 DETAIL_BYTES = 20_000  # each token's bits are kept this far into the text, and only totals after that
@@ -95,7 +96,11 @@ class Score(ModelRun):
             "error": self.error,
         }
 
-    async def _work(self, engine: Engine) -> None:
+    async def _work(self, engine: HostedEngine) -> None:
+        with engine.one_request():
+            await self._score(engine)
+
+    async def _score(self, engine: Engine) -> None:
         info = engine.info
         if not {"tokenizer", "logprobs"} <= set(info.capabilities):
             raise RequestError("This model gives no log-probabilities, so it cannot score a text.")

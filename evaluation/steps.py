@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from engines import CatalogEntry, Engine, ModelPool, RequestError, Sampling
+from engines import CatalogEntry, ModelPool, RequestError, Sampling
 from evaluation.replies import Reply, write_reply
 from evaluation.scoring import Score, Text
+from hosting.engine import HostedEngine
 from hosting.slots import Ticket
 
 
@@ -22,7 +23,7 @@ class StepTrial(Score):
         else:
             await super().run(pool, ticket)
 
-    async def _work(self, engine: Engine) -> None:
+    async def _work(self, engine: HostedEngine) -> None:
         try:
             await super()._work(engine)
             self.scored = True

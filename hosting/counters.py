@@ -8,11 +8,12 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Literal, get_args
+from weakref import WeakKeyDictionary
 
-from engines import Delta
+from engines import Delta, ModelPool
 
 Outcome = Literal["finished", "cancelled", "failed"]
-# Past a visitor's rate or share; the line was full or took too long; too large a body; a client that stalled.
+# Past a visitor's rate or share; the queue was full or took too long; too large a body; a client that stalled.
 Refusal = Literal["rate", "share", "full", "wait", "size", "stall"]
 HISTORY_SECONDS = 300
 FIRST_TOKEN_BOUNDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
@@ -39,7 +40,7 @@ class Counters:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.started_at = time.time()
         self.decode_requests = 0
-        self.places = self.places_taken = self.in_line = 0  # the admission gate keeps these up to date
+        self.slots = self.slots_taken = self.queued = 0  # `Slots` keeps these up to date
         self.admissions, self.waited_seconds = 0, 0.0
         self.refusals: dict[Refusal, int] = dict.fromkeys(get_args(Refusal), 0)
         self._clock, self._start = clock, clock()
@@ -100,3 +101,11 @@ class Counters:
     def count_decodes(self, count: int) -> None:
         with self._lock:
             self.decode_requests += count
+
+
+_by_pool: WeakKeyDictionary[ModelPool, Counters] = WeakKeyDictionary()
+
+
+def counters_of(pool: ModelPool) -> Counters:
+    """The same for the page and the API."""
+    return _by_pool.get(pool) or _by_pool.setdefault(pool, Counters())

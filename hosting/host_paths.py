@@ -9,9 +9,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
 
-from engines import CatalogEntry, Engine, EngineError, Loader, LoadOptions, ModelInfo, Progress
+from engines import BaseEngine, CatalogEntry, Engine, EngineError, Loader, LoadOptions, Progress
 
 log = logging.getLogger(__name__)
 
@@ -47,15 +46,8 @@ def discreet(loader: Loader) -> Loader:
         info = engine.info
         origins = tuple(replace(o, value=without_paths(o.value), source=without_paths(o.source)) for o in info.origins)
         notes, doubts = (tuple(map(without_paths, texts)) for texts in (info.notes, info.doubts))
-        shown = replace(info, notes=notes, doubts=doubts, origins=origins)
-        return engine if shown == info else cast(Engine, _Described(engine, shown))
+        if isinstance(engine, BaseEngine):
+            engine.info = replace(info, notes=notes, doubts=doubts, origins=origins)
+        return engine
 
     return load
-
-
-class _Described:
-    def __init__(self, engine: Engine, info: ModelInfo) -> None:
-        self._engine, self.info = engine, info
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._engine, name)

@@ -13,10 +13,10 @@ class LimitError(ValueError):
 class Traffic:
     """The limits whose defaults depend on whether strangers can reach the server."""
 
-    waiting_requests: int  # 0: there is no line
+    waiting_requests: int  # 0: there is no queue
     # Each of these may be OFF.
     reply_tokens: int
-    wait_seconds: int  # of an API request, whose client cannot see the line
+    wait_seconds: int  # of an API request, whose client cannot see the queue
     visitor_places: int  # of the running ones
     requests_per_minute: int  # of one visitor
 
@@ -32,9 +32,9 @@ class Limits:
     history_characters: int = 1_000_000
     upload_bytes: int = 2_000_000  # an imported conversation, a text to score, a prompt set
     body_bytes: int = 2_000_000  # of an API request
-    running_events: int = 256  # page events in progress, besides those that have a place or wait for one
+    running_events: int = 256  # page events in progress, besides those that have a slot or wait for one
     page_sessions: int = 2_000  # open pages whose state Gradio remembers
-    running_requests: int = 16  # places: replies and scorings in progress, over all models
+    running_requests: int = 16  # slots: replies and scorings in progress, over all models
     stall_seconds: float = 30  # how long a client may keep the server waiting, to send or to read
     # As in `Traffic`. None takes the default for a public server or a private one.
     waiting_requests: int | None = None

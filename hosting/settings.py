@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from engines import Catalog, ClusterOptions, Loader, LoadOptions, ModelPool, ReplicaSetup, load_entry
-from hosting.cluster_pool import ClusterPool
-from hosting.counted_pool import CountedPool
+from engines import Catalog, ClusterOptions, ClusterPool, Loader, LoadOptions, ModelPool, ReplicaSetup, load_entry
 from hosting.host_paths import discreet
 from hosting.limits import Limits
 from hosting.privacy import is_loopback
@@ -60,4 +58,4 @@ class Settings:
             loader = discreet(loader or load_entry)  # a replica also loads for a reply, past the front's own loader
             setup = ReplicaSetup(self.load_options, self.memory_budget, loader=loader, log_filter=quiet)
             return ClusterPool(catalog, self.cluster, setup)
-        return CountedPool(catalog, self.load_options, memory_budget=self.memory_budget, loader=loader or load_entry)
+        return ModelPool(catalog, self.load_options, memory_budget=self.memory_budget, loader=loader or load_entry)

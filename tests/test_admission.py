@@ -42,7 +42,7 @@ def test_a_visitor_gets_neither_every_place_nor_the_whole_line():
     with pytest.raises(TooManyRequestsError):
         admission.admit("ann")
     assert positions(admission.admit(name)[0] for name in ("bob", "cy", "dee")) == [None, 3, 4]
-    with pytest.raises(BusyError, match="the line is full"):
+    with pytest.raises(BusyError, match="the queue is full"):
         admission.admit("eve")
     assert (counters.refusals["share"], counters.refusals["full"]) == (1, 1)
 
@@ -66,7 +66,7 @@ def test_a_request_that_waits_for_a_load_lends_its_place_but_still_counts():
     with loading.aside():
         others = [*admission.admit("bob"), *admission.admit("cy")]
         assert positions(others) == [None, 1]
-        with pytest.raises(BusyError, match="the line is full"):
+        with pytest.raises(BusyError, match="the queue is full"):
             admission.admit("dee")
     assert positions([loading, *others]) == [1, None, 2]
 
@@ -76,7 +76,7 @@ def test_a_request_with_many_replies_lets_others_in_between():
     order = []
 
     async def reply(ticket, name):
-        async with ticket.place():
+        async with ticket.slot():
             order.append(name)
             await asyncio.sleep(0)
 
@@ -94,7 +94,7 @@ def test_places_are_neither_overbooked_nor_lost_whenever_requests_are_cancelled(
     admission, counters = gate(running_requests=5, visitor_places=2, waiting_requests=8)
 
     async def reply(ticket, visitor):
-        async with ticket.place():
+        async with ticket.slot():
             running[visitor] += 1
             peaks.add((running.total(), running[visitor]))
             try:
@@ -130,7 +130,7 @@ def test_places_are_neither_overbooked_nor_lost_whenever_requests_are_cancelled(
 
     asyncio.run(crowd())
     assert tuple(map(max, zip(*peaks, strict=True))) == (5, 2)
-    assert (counters.places_taken, counters.in_line) == (0, 0)
+    assert (counters.slots_taken, counters.queued) == (0, 0)
 
 
 def test_a_rate_allows_a_burst_and_comes_back_evenly():

@@ -49,13 +49,15 @@ def launch(settings, pool):
             raise ImportError("as a C extension reports an interrupted import") from None
         if "swallow" not in sys.argv:
             raise
+    return SimpleNamespace(local_url="")
 
+cli.serve._close = lambda page: None
 cli.serve.launch, cli.serve.announce, ModelPool.lease = launch, lambda *_: None, lambda *_: Lease()
 ModelPool.shut_down = lambda pool: pause("cleaning") if "stuck" in sys.argv else print("cleaned")
 Lease = type("Lease", (), {"release": lambda lease: None})
 if "shared" in sys.argv:
     tunnel = SimpleNamespace(kill=lambda: print("unshared"))
-    sys.modules["gradio.tunneling"] = SimpleNamespace(CURRENT_TUNNELS=[tunnel])
+    sys.modules["server.gradio_internals"] = SimpleNamespace(tunnels=lambda: [tunnel])
 sys.exit(cli.main(["--host", "127.0.0.1", "--port", sys.argv[1], "--log-details"]))
 """
 

@@ -1,8 +1,8 @@
 """POST /v1/chat/completions."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from fastapi import APIRouter, Response
 
@@ -11,10 +11,11 @@ from api.openai.logprobs import ChatLogprobs
 from api.openai.replies import Kind, respond
 from api.openai.requests import ChatRequest
 from api.prompts import fit_conversation
+from api.route import Route
 from api.streams import Json
 from engines import Delta
 
-router = APIRouter()
+router = APIRouter(route_class=Route)
 _KIND = Kind("chatcmpl", "chat.completion", "chat.completion.chunk")
 
 
@@ -24,20 +25,16 @@ async def create_chat_completion(request: ChatRequest, call: ThisCall) -> Respon
     samplings = request.samplings(max_tokens=max_tokens, logprobs=request.alternatives())
     engine = await call.engine(request.model, whole=not request.stream)
 
-    def prepare() -> tuple[list[_Choice], bool]:
-        sent = [message.plain() for message in request.messages]
-        messages, truncated = fit_conversation(engine, sent, max_tokens, chat_format, trim=call.settings.trim_prompts)
-        starts_text = (chat_format or engine.info.chat_formats[0]) != "continue"
-        choices = [
-            _Choice(
-                engine.astream(messages, sampling, chat_format=chat_format),
-                ChatLogprobs(engine, starts_text=starts_text) if request.logprobs else None,
-            )
-            for sampling in samplings
-        ]
-        return choices, truncated
-
-    choices, truncated = await asyncio.to_thread(prepare)
+    fit = partial(fit_conversation, engine, request.messages, max_tokens, chat_format, trim=call.settings.trim_prompts)
+    messages, truncated = await call.offload(fit)
+    starts_text = (chat_format or engine.info.chat_formats[0]) != "continue"
+    choices = [
+        _Choice(
+            await call.offload(partial(engine.astream, messages, sampling, chat_format=chat_format)),
+            ChatLogprobs(engine, starts_text=starts_text) if request.logprobs else None,
+        )
+        for sampling in samplings
+    ]
     return await respond(call, request, _KIND, choices, truncated=truncated)
 
 

@@ -1,8 +1,9 @@
 """POST /v1/completions: raw prompts, and the scoring that evaluation harnesses do through `echo`."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
+from functools import partial
+from itertools import product
 
 from fastapi import APIRouter, Response
 
@@ -12,10 +13,12 @@ from api.openai.logprobs import CompletionLogprobs
 from api.openai.replies import Kind, respond
 from api.openai.requests import CompletionRequest
 from api.prompts import RawPrompt, fit_raw
+from api.route import Route
 from api.streams import Json
 from engines import Delta, Engine, Sampling, TokenLogprob, Usage
+from hosting.offload import offload
 
-router = APIRouter()
+router = APIRouter(route_class=Route)
 _KIND = Kind("cmpl", "text_completion", "text_completion")
 MAX_ECHOED_LOGPROBS = 300_000
 
@@ -29,20 +32,17 @@ async def create_completion(request: CompletionRequest, call: ThisCall) -> Respo
     samplings = request.samplings(max_tokens=max_tokens or None, logprobs=request.logprobs, prompt_logprobs=echoed)
     engine = await call.engine(request.model, whole=not request.stream)
 
-    def prepare() -> tuple[list[_Choice], bool]:
-        prompts = [fit_raw(engine, prompt, max_tokens, trim=call.settings.trim_prompts) for prompt in sent]
-        if echoed is not None:
-            _check_echo_size(sum(len(prompt.ids) for prompt in prompts) * request.n * (echoed + 1))
-        start = _score if max_tokens == 0 else _generate
-        choices = [
-            _Choice(engine, prompt, request, start(engine, prompt, sampling))
-            for prompt in prompts
-            for sampling in samplings
-        ]
-        return choices, any(prompt.truncated for prompt in prompts)
+    fit = partial(fit_raw, engine, max_tokens=max_tokens, trim=call.settings.trim_prompts)
+    prompts = [await call.offload(partial(fit, prompt)) for prompt in sent]
+    if echoed is not None:
+        _check_echo_size(sum(len(prompt.ids) for prompt in prompts) * request.n * (echoed + 1))
 
-    choices, truncated = await asyncio.to_thread(prepare)
-    return await respond(call, request, _KIND, choices, truncated=truncated)
+    def choice(prompt: RawPrompt, sampling: Sampling) -> _Choice:
+        deltas = _score(engine, prompt, sampling) if max_tokens == 0 else engine.astream(prompt.content, sampling)
+        return _Choice(engine, prompt, request, deltas)
+
+    choices = [await call.offload(partial(choice, *pair)) for pair in product(prompts, samplings)]
+    return await respond(call, request, _KIND, choices, truncated=any(prompt.truncated for prompt in prompts))
 
 
 def _check_echo_size(count: int) -> None:
@@ -54,15 +54,12 @@ def _check_echo_size(count: int) -> None:
         raise ApiError(400, message, code="invalid_value", param="logprobs")
 
 
-def _generate(engine: Engine, prompt: RawPrompt, sampling: Sampling) -> AsyncGenerator[Delta, None]:
-    return engine.astream(prompt.content, sampling)
-
-
 async def _score(engine: Engine, prompt: RawPrompt, sampling: Sampling) -> AsyncGenerator[Delta, None]:
     """A reply of no tokens."""
     scores: list[TokenLogprob] = []
     if sampling.prompt_logprobs is not None:
-        async with aclosing(engine.ascore(prompt.content, alternatives=sampling.prompt_logprobs)) as chunks:
+        score = partial(engine.ascore, prompt.content, alternatives=sampling.prompt_logprobs)
+        async with aclosing(await offload(score)) as chunks:
             async for chunk in chunks:
                 scores += chunk
     yield Delta("", (), "length", Usage(len(prompt.ids), 0, 0), prompt_logprobs=tuple(scores))

@@ -3,10 +3,11 @@
 from fastapi import APIRouter
 
 from api.call import Call, ThisCall
+from api.route import Route
 from api.streams import Json
 from engines import CatalogEntry
 
-router = APIRouter()
+router = APIRouter(route_class=Route)
 # Read from a model's files, so null until its first load. A remote model may never have them all.
 _DETAILS = ("family", "architecture", "parameters", "context_length", "vocab_size", "kind", "chat_formats", "precision")
 

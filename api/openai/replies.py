@@ -1,20 +1,22 @@
 """What chat and text completions share: choices that run together, sent whole or as chunks."""
 
-import asyncio
 import secrets
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import Response
+from pydantic_core import to_json
 
 from api.call import Call
 from api.errors import ApiError
 from api.openai.requests import GenerationRequest
 from api.streams import Json, event_stream, interleave
 from engines import Delta, Usage
+from hosting.offload import offload
 
 
 class Choice(Protocol):
@@ -56,12 +58,19 @@ async def respond(
         async for index, delta in arrivals:
             received[index].append(delta)
 
-    def lay_out() -> Response:
-        laid_out = [{"index": index, **choice.whole(received[index])} for index, choice in enumerate(choices)]
-        usage = _usage({index: deltas[-1].usage for index, deltas in enumerate(received)}, request.n)
-        return JSONResponse({**head, "choices": laid_out, "usage": usage})
+    def lay_out(index: int) -> bytes:
+        return to_json({"index": index, **choices[index].whole(received[index])})
 
-    return await asyncio.to_thread(lay_out)
+    # Each by itself, since the log-probabilities of a hundred choices would take seconds and gigabytes together.
+    laid_out = [await offload(partial(lay_out, index), _weight(deltas)) for index, deltas in enumerate(received)]
+    usage = _usage({index: deltas[-1].usage for index, deltas in enumerate(received)}, request.n)
+    body = b'%s,"choices":[%s],"usage":%s}' % (to_json(head)[:-1], b",".join(laid_out), to_json(usage))
+    return Response(body, media_type="application/json")
+
+
+def _weight(deltas: Sequence[Delta]) -> int:
+    """How many log-probabilities there are to lay out."""
+    return sum(1 + len(token.alternatives) for delta in deltas for token in (*delta.prompt_logprobs, *delta.logprobs))
 
 
 async def _begun(call: Call, deltas: AsyncGenerator[Delta, None]) -> AsyncGenerator[Delta, None]:
@@ -86,8 +95,8 @@ async def _chunks(head: Json, request: GenerationRequest, choices: Sequence[Choi
             yield {**head, "choices": [{"index": index, **chunk}]}
     async with aclosing(interleave([choice.deltas for choice in choices])) as arrivals:
         async for index, delta in arrivals:
-            usages[index], lay_out = delta.usage, choices[index].chunks
-            for chunk in await asyncio.to_thread(lay_out, delta) if delta.prompt_logprobs else lay_out(delta):
+            usages[index], lay_out = delta.usage, partial(choices[index].chunks, delta)
+            for chunk in await offload(lay_out, _weight([delta])) if delta.prompt_logprobs else lay_out():
                 yield {**head, "choices": [{"index": index, **chunk}]}
     if request.stream_options.include_usage:
         yield {**head, "choices": [], "usage": _usage(usages, request.n)}

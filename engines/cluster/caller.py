@@ -8,11 +8,11 @@ from typing import Any
 
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
-from ray.serve.handle import DeploymentHandle, DeploymentResponseGenerator
+from ray.serve.handle import DeploymentHandle
 
 from engines.cluster.connection import first_line
 from engines.cluster.orders import Order
-from engines.errors import BusyError, EngineError, GenerationError, ReplicaLostError
+from engines.errors import BusyError, EngineError, ReplicaLostError
 
 log = logging.getLogger(__name__)
 ATTEMPTS = 3  # so that a request which itself ends replicas does not end them all
@@ -20,12 +20,8 @@ SILENCE_SECONDS = 60  # long enough for Serve to replace the only replica
 
 
 class Caller:
-    """Any event loop may call it."""
-
     def __init__(self, handle: DeploymentHandle) -> None:
         self._handle = handle.options(method_name="carry_out", stream=True)
-        self._responses: set[DeploymentResponseGenerator] = set()
-        self._closed = False
 
     async def results(self, order: Order) -> AsyncGenerator[Any, None]:
         """Once a result has been passed on, the order is never sent again, unless it is a load."""
@@ -38,7 +34,6 @@ class Caller:
                         yield result
                 return
             except (RayError, RayServeException, TimeoutError) as error:
-                self._refuse_if_closed()
                 _log_failure(order, error)
                 if begun:
                     message = "The replica that was working on this stopped before the end. Try again."
@@ -47,16 +42,8 @@ class Caller:
                     break
         raise BusyError("No replica could take this request. Try again in a moment.")
 
-    def close(self) -> None:
-        """Fail the orders in progress."""
-        self._closed = True
-        for response in list(self._responses):
-            _cancel(response)
-
     async def _attempt(self, order: Order) -> AsyncGenerator[Any, None]:
-        self._refuse_if_closed()
         response, ended = self._handle.remote(order), False
-        self._responses.add(response)
         try:
             while not ended:
                 async with asyncio.timeout(SILENCE_SECONDS):
@@ -67,21 +54,12 @@ class Caller:
                         raise result
                     yield result
         finally:
-            self._responses.discard(response)
             if not ended:
-                _cancel(response)
-
-    def _refuse_if_closed(self) -> None:
-        if self._closed:
-            raise GenerationError("The model has been unloaded. Load it again.") from None
+                with suppress(RayError, RayServeException):  # it raises again whatever kept the order from being sent
+                    response.cancel()
 
 
 def _log_failure(order: Order, error: Exception) -> None:
     words = first_line(error)  # Ray passes on those of whatever was raised on the way
     message = "A replica did not finish a request for %s (%s): %s"
     log.warning(message, order.entry.id, type(error).__name__, words, extra={"may_quote_prompt": words})
-
-
-def _cancel(response: DeploymentResponseGenerator) -> None:
-    with suppress(RayError, RayServeException):  # it raises again whatever kept the order from being sent
-        response.cancel()

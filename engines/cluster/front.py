@@ -9,7 +9,7 @@ from functools import partial
 from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
-from engines.cluster.background import Background
+from engines.bridge import submit
 from engines.cluster.caller import Caller
 from engines.cluster.deployment import Deployment
 from engines.cluster.engine import ClusterEngine
@@ -31,20 +31,20 @@ class Cluster:
         self._served: set[str] = set()
         self._cleanup = cleanup
         deployment = Deployment(options, setup)
-        self._handle, self._background = deployment.handle, Background()
+        self._handle = deployment.handle
         if not options.is_local:  # a local Ray ends as a whole
             cleanup.callback(deployment.remove)
         cleanup.callback(self._handle.shutdown)
         deployment.wait()
-        self._background.start(self._ask()).result()
+        submit(self._ask()).result()
 
     def watch(self, follow: Callable[[set[str]], None]) -> None:
         """Keep the reports fresh. After each round, `follow` gets the ids of loaded models that no replica holds."""
         follow(set())
-        self._cleanup.callback(self._background.start(self._keep_asking(follow)).cancel)
+        self._cleanup.callback(submit(self._keep_asking(follow)).cancel)
 
     def load(self, entry: CatalogEntry, report: Callable[[Progress], None]) -> Engine:
-        engine = ClusterEngine(entry, Caller(self._handle), self._background, partial(self._activity, entry.id), report)
+        engine = ClusterEngine(entry, Caller(self._handle), partial(self._activity, entry.id), report)
         self._served.add(entry.id)
         return engine
 

@@ -15,7 +15,7 @@ class Order:
     """One call on a model. It carries the entry, because the front's catalog changes while it runs."""
 
     entry: CatalogEntry
-    work: Literal["load", "stream", "score", "logits", "check"]
+    work: Literal["load", "run", "check"]
     arguments: tuple[Any, ...] = ()
     prefix: Sequence[int] = ()  # the ids whose state the replica will keep, for routing
 

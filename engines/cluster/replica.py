@@ -7,12 +7,15 @@ import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import psutil
 import ray
 from ray import serve
 
+from engines.base import prepare
+from engines.bridge import from_blocking, read_async
 from engines.catalog import Catalog
 from engines.checkup import check_engine
 from engines.cluster.batches import in_batches
@@ -104,23 +107,11 @@ async def _load(engine: Engine) -> AsyncGenerator[Any, None]:
     yield cast(TextSide, engine).text_parts()
 
 
-async def _logits(engine: Engine, ids: list[int]) -> AsyncGenerator[Any, None]:
-    yield await asyncio.to_thread(engine.logits, ids)
-
-
-async def _check(engine: Engine, entry: CatalogEntry, text: str | None) -> AsyncGenerator[Any, None]:
-    findings = check_engine(engine, entry, text)
-    while finding := await asyncio.to_thread(next, findings, None):
-        yield finding
-
-
 #: Each takes the engine and the order's arguments. The call itself may take a while, as compiling a schema does.
 _WORK: dict[str, Callable[..., AsyncGenerator[Any, None]]] = {
     "load": _load,
-    "stream": lambda engine, prompt, sampling, chat_format: engine.astream(prompt, sampling, chat_format=chat_format),
-    "score": lambda engine, ids, start, alternatives: engine.ascore(ids, start=start, alternatives=alternatives),
-    "logits": _logits,
-    "check": _check,
+    "run": lambda engine, request: read_async(prepare(engine, request)),
+    "check": lambda *subject: read_async(from_blocking(partial(check_engine, *subject))),
 }
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Job(ABC):
-    """One sequence. Other threads only set `cancelled`; the rest belongs to the thread that steps."""
+    """One sequence. Other threads only call `cancel`; the rest belongs to the thread that steps."""
 
     state: State  # given on admission
     room: int  # tokens for which memory is set aside, from admission on
@@ -42,6 +42,9 @@ class Job(ABC):
     @property
     def pending(self) -> int:
         return len(self.ids) - self.state.length
+
+    def cancel(self) -> None:
+        self.cancelled = True
 
     @abstractmethod
     def restart(self) -> None:
@@ -61,7 +64,7 @@ class Request:
 
     prompt: EncodedPrompt
     settings: Sampling
-    guard: SchemaGuard | None = None
+    guard: SchemaGuard | None = None  # shared with other requests
 
 
 class Slide(NamedTuple):
@@ -86,7 +89,7 @@ class Generation(Job):
     ) -> None:
         prompt, settings = request.prompt, request.settings
         super().__init__(prompt.ids, len(prompt.ids) - 1 if settings.prompt_logprobs is None else 0)
-        self._settings, self._guard = settings, request.guard
+        self._settings, self._guard = settings, request.guard and request.guard.fork()
         self._sampler = Sampler(settings, prompt.ids, tokenizer.size, rank)
         stop = (*(settings.stop or ()), *prompt.stop)
         self._text = TextStream(tokenizer, stop, after=prompt.ids if prompt.continues else ())

@@ -1,5 +1,6 @@
 """Continuous batching for one model: choose rows, run them, hand out the logits."""
 
+import itertools
 import logging
 import sys
 import threading
@@ -9,7 +10,7 @@ from engines.decoding.jobs import Job
 from engines.decoding.loop import SHARED_LOOP, ComputeLoop
 from engines.decoding.prefix_cache import PrefixCache
 from engines.decoding.state_budget import Footprint, StateBudget, is_long
-from engines.errors import EngineError, GenerationError, NotEnoughMemoryError
+from engines.errors import EngineError, GenerationError, NotEnoughMemoryError, UnloadedError
 from engines.runner import MAX_ROWS, Runner, Segment
 
 log = logging.getLogger(__name__)
@@ -45,12 +46,14 @@ class Scheduler:
         self.running: list[Job] = []
         self._suspects: set[Job] = set()  # were in a step that failed, and now run alone
         self._closed = False
+        self._step_numbers = itertools.count()
+        self.current_step: tuple[int, int] | None = None  # its thread's id and its number, for whoever looks for hangs
         self._stepping, self._submitting = threading.Lock(), threading.Lock()
 
     @property
     def runner(self) -> Runner:
         if self._runner is None:
-            raise _unloaded()
+            raise UnloadedError()
         return self._runner
 
     @property
@@ -60,18 +63,20 @@ class Scheduler:
     def submit(self, *jobs: Job) -> None:
         with self._submitting:
             if self._closed:
-                raise _unloaded()
+                raise UnloadedError()
             self.waiting.extend(jobs)
 
     def step(self, *, shared: bool = False) -> None:
         """Run a chunk of prefill and one token of every reply in progress. `shared`: other models wait meanwhile."""
         with self._stepping:
+            self.current_step = threading.get_ident(), next(self._step_numbers)
             try:
                 self._step(shared)
             except KeyboardInterrupt:
                 raise
             except BaseException as error:  # a fault that no one job can be blamed for; the model goes on
                 self._fail(list(self.running), error)
+            self.current_step = None
             if self._closed:
                 self._release()
 
@@ -106,7 +111,7 @@ class Scheduler:
         self._runner = None
         for job in (*self.running, *self.waiting):
             self._drop_state(job)
-            job.fail(_unloaded())
+            job.fail(UnloadedError())
         self.running.clear()
         self.waiting.clear()
         self._suspects.clear()
@@ -252,7 +257,3 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Torch reports it as a RuntimeError, and mmap as an OSError."""
     text = str(error).lower()
     return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
-
-
-def _unloaded() -> GenerationError:
-    return GenerationError("The model has been unloaded, or the server is stopping. Try again in a moment.")

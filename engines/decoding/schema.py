@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
@@ -39,38 +40,51 @@ class _Vocabulary:
         return ids
 
 
-def schema_vocabulary(tokenizer: Tokenizer) -> LLTokenizer:
-    """Takes a fraction of a second, so keep the result."""
-    return LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer)), slices=LLTokenizer.json_slices())
+class Schemas:
+    """A model's compiled schemas. Making it takes a fraction of a second, so keep it."""
+
+    def __init__(self, tokenizer: Tokenizer, stop_ids: Collection[int]) -> None:
+        self._vocabulary = LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer)), slices=LLTokenizer.json_slices())
+        self._stop_ids = [token for token in stop_ids if 0 <= token < tokenizer.size]
+        self._in_use: WeakValueDictionary[str, SchemaGuard] = WeakValueDictionary()
+
+    def compile(self, schema: Mapping[str, Any]) -> "SchemaGuard":
+        """Requests in progress share the result, and each reply follows a `fork` of it."""
+        try:
+            if guard := self._in_use.get(text := json.dumps(schema, allow_nan=False)):
+                return guard
+            grammar = LLMatcher.grammar_from_json_schema(text, overrides=_OPTIONS)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise RequestError(f"The schema is not valid JSON: {error}") from error
+        matcher = LLMatcher(self._vocabulary, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False))
+        if matcher.is_error():
+            raise RequestError(f"The schema cannot be enforced: {_cause(matcher)}")
+        return self._in_use.setdefault(text, SchemaGuard(matcher, self._vocabulary.eos_token, self._stop_ids))
 
 
 class SchemaGuard:
     """Follows one reply."""
 
-    def __init__(self, schema: Mapping[str, Any], vocabulary: LLTokenizer, stop_ids: Collection[int]) -> None:
-        try:
-            grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema, allow_nan=False), overrides=_OPTIONS)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise RequestError(f"The schema is not valid JSON: {error}") from error
-        self._matcher = LLMatcher(vocabulary, grammar, log_level=0, limits=LLParserLimits(verbose_errors=False))
-        if self._matcher.is_error():
-            raise RequestError(f"The schema cannot be enforced: {self._cause()}")
-        self._size = vocabulary.eos_token
-        self._stop_ids = [token for token in stop_ids if 0 <= token < self._size]
+    def __init__(self, matcher: LLMatcher, size: int, stop_ids: list[int]) -> None:
+        self._matcher, self._size, self._stop_ids = matcher, size, stop_ids
+
+    def fork(self) -> "SchemaGuard":
+        return SchemaGuard(self._matcher.deep_copy(), self._size, self._stop_ids)
 
     def allowed(self) -> np.ndarray:
         """Whether each token may come next."""
         bits = np.unpackbits(np.frombuffer(self._matcher.compute_bitmask(), np.uint8), bitorder="little").view(bool)
         bits[self._stop_ids] = bits[self._size]
         if self._matcher.is_error() or not bits[: self._size].any():
-            raise RequestError(f"No token of this model fits the schema here ({self._cause()}). Simplify the schema.")
+            raise RequestError(f"No token of this model fits the schema here ({_cause(self._matcher)}). Simplify it.")
         return bits[: self._size]
 
     def advance(self, token: int) -> bool:
         """Returns whether the value is complete."""
         if not self._matcher.consume_token(token):
-            raise RequestError(f"The schema could not be followed ({self._cause()}). Simplify it.")
+            raise RequestError(f"The schema could not be followed ({_cause(self._matcher)}). Simplify it.")
         return self._matcher.is_stopped()
 
-    def _cause(self) -> str:
-        return self._matcher.get_error().strip().partition("\n")[0][:300] or "its vocabulary lacks a character"
+
+def _cause(matcher: LLMatcher) -> str:
+    return matcher.get_error().strip().partition("\n")[0][:300] or "its vocabulary lacks a character"

@@ -4,19 +4,23 @@ import gc
 import logging
 import threading
 import time
+import traceback
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, cast
 
+from engines.base import BaseEngine
 from engines.catalog import Catalog
 from engines.entry import CatalogEntry
-from engines.errors import BusyError, EngineError, LoadError
+from engines.errors import BusyError, EngineError, LoadError, StuckError
 from engines.files.stamps import saved_again
 from engines.load_options import LoadOptions
 from engines.loading import announce, load_entry
 from engines.machine import return_memory, total_memory, use_one_heap
 from engines.pool.leases import Lease, Resident
 from engines.pool.room import ROOM_SECONDS, Room
+from engines.pool.watchdog import Hang, watch
 from engines.protocol import Activity, Engine, ModelInfo, Progress
 
 __all__ = ["Lease", "Loader", "ModelPool", "ModelStatus"]
@@ -42,7 +46,7 @@ class Loader(Protocol):
 
 @dataclass(frozen=True)
 class ModelStatus:
-    state: Literal["unloaded", "loading", "loaded"]
+    state: Literal["unloaded", "loading", "loaded", "stuck"]
     reserved_bytes: int = 0  # its share of the memory budget: weights and cache memory
     activity: Activity | None = None  # if loaded
 
@@ -67,6 +71,8 @@ class ModelPool:
         self.loader = loader
         self._residents: dict[str, Resident] = {}
         self._seen: dict[str, ModelInfo] = {}
+        self._hangs: dict[str, Hang] = {}  # until the model has loaded again
+        self._hang_counts: Counter[str] = Counter()
         self._stopped = False
         # Re-entrant, since the garbage collector may release a lease on a thread that holds it.
         self._changed = threading.Condition(threading.RLock())
@@ -94,9 +100,11 @@ class ModelPool:
 
     def status(self, model_id: str) -> ModelStatus:
         with self._changed:
-            resident = self._residents.get(self.catalog[model_id].id)
-            if resident is None or not resident.engine.done():
-                return ModelStatus("loading", resident.reserved) if resident else ModelStatus("unloaded")
+            resident = self._residents.get(model_id := self.catalog[model_id].id)
+            if resident is None:
+                return ModelStatus("stuck" if model_id in self._hangs else "unloaded")
+            if not resident.engine.done():
+                return ModelStatus("loading", resident.reserved)
         return ModelStatus("loaded", resident.reserved, resident.engine.result().activity())
 
     def loaded(self) -> list[str]:
@@ -136,12 +144,16 @@ class ModelPool:
 
     def _start_load(self, entry: CatalogEntry) -> Resident:
         resident = Resident(entry)
-        if self._stopped:
-            resident.engine.set_exception(_stopping())
+        hang = self._hangs.get(entry.id)
+        if refusal := _stopping() if self._stopped else hang and hang.refusal():
+            resident.engine.set_exception(refusal)
         else:
-            threading.Thread(target=self._load, args=(resident,), name="terrarium-load", daemon=True).start()
             self._residents[entry.id] = resident
+            threading.Thread(target=self._load, args=(resident,), name="terrarium-load", daemon=True).start()
         return resident
+
+    def _holds(self, resident: Resident) -> bool:
+        return self._residents.get(resident.entry.id) is resident
 
     def _fail(self, resident: Resident, error: EngineError) -> None:
         resident.engine.set_exception(error)
@@ -156,7 +168,7 @@ class ModelPool:
     def _retire(self, resident: Resident) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not resident.leases or self._stopped)
-            if self._residents.get(resident.entry.id) is not resident:
+            if not self._holds(resident):
                 return
             self._remove(resident)
         _close([resident])
@@ -167,25 +179,49 @@ class ModelPool:
         def report(progress: Progress) -> None:
             resident.progress = progress
 
+        watched = (resident, threading.get_ident())
         try:
+            threading.Thread(target=self._watch, args=watched, name="terrarium-watchdog", daemon=True).start()
             engine = self.loader(entry, self.options, report, lambda size: self._reserve(resident, size))
             self._seen[entry.id] = engine.info
             announce(entry, engine.info)
         except BaseException as error:  # even a Rust panic must end the wait
             with self._changed:
-                if not self._stopped:
+                if self._holds(resident):
                     self._fail(resident, _explain(entry, error))
             return
         with self._changed:
-            if not self._stopped:
+            if self._holds(resident):
+                self._hangs.pop(entry.id, None)
                 resident.loaded_at = resident.last_used = time.monotonic()
                 resident.engine.set_result(engine)
                 self._changed.notify_all()
                 return
         engine.close()
 
+    def _watch(self, resident: Resident, loader: int) -> None:
+        model_id, seconds = resident.entry.id, self.options.stuck_seconds
+        pause = seconds * 2 ** self._hang_counts[model_id]
+        hang = watch(resident, loader, seconds, pause, lambda: self._holds(resident))
+        with self._changed:
+            if hang is None or not self._holds(resident):
+                return
+            log.error("%s\n%s", hang.message, "".join(traceback.format_list(hang.frames)).rstrip())
+            self._hangs[model_id] = hang
+            self._hang_counts[model_id] += 1
+            if not resident.engine.done():
+                resident.engine.set_exception(StuckError(hang.message))
+            self._remove(resident)
+        if engine := None if resident.engine.exception() else resident.engine.result():
+            cast(BaseEngine, engine).fail(StuckError(hang.message))
+        hang.interrupt()
+        if engine:
+            _close([resident])
+
     def _reserve(self, resident: Resident, size: int) -> None:
         with self._changed:
+            if not self._holds(resident):  # it was given up, and must not push out others
+                raise _stopping()
             unloaded = self._room.wait(resident, size, self.memory_budget)
             resident.reserved = size
             for other in unloaded:

@@ -10,11 +10,11 @@ from typing import Any
 
 import httpx2
 
+from engines.bridge import THREAD_NAME
 from engines.errors import EngineError, RemoteError
 from engines.protocol import Delta
 from engines.remote.endpoint import MAX_REPLY_SECONDS, Endpoint
 from engines.remote.failures import Failures
-from engines.remote.network_loop import THREAD_NAME
 from engines.remote.reply import RemoteReply
 from engines.remote.secrecy import Secrets
 

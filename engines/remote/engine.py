@@ -1,16 +1,16 @@
 """The engine for a model on another server. It has text, and neither ids nor probabilities."""
 
 import re
-from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
+from engines.base import BaseEngine, EngineRequest
+from engines.bridge import Deliver, Source, from_coroutine
 from engines.errors import RequestError
-from engines.protocol import Activity, Delta, Fit, Message, ModelInfo, Prompt
+from engines.protocol import Activity, Fit, Message, ModelInfo, Prompt
 from engines.remote.connection import Connection
 from engines.remote.dialects import OFF, Dialect
-from engines.remote.network_loop import Exchange, Exchanges
 from engines.remote.reply import RemoteReply
 from engines.settings import Sampling
 from engines.text.prompts import checked_messages, checked_text
@@ -20,16 +20,16 @@ _BYTES_PER_TOKEN = 3
 _TOKENS_PER_MESSAGE = 8
 
 
-class RemoteEngine:
+class RemoteEngine(BaseEngine):
     """See `Engine`. What only the server can refuse, such as an overlong prompt, is raised by the iteration."""
 
     def __init__(self, info: ModelInfo, name: str, model: str, dialect: Dialect, connection: Connection) -> None:
         """`name` is for visitors, and `model` for the server."""
-        self.info, self._name, self._model, self._dialect = info, name, model, dialect
-        self._connection, self._exchanges = connection, Exchanges()
+        super().__init__(info)
+        self._name, self._model, self._dialect, self._connection = name, model, dialect, connection
 
     def activity(self) -> Activity:
-        return Activity(len(self._exchanges), 0, 0)
+        return Activity(len(self._readers), 0, 0)
 
     def fit(self, messages: Sequence[Message], reserve: int, *, chat_format: str | None = None) -> Fit:
         """By an estimate, so only whole turns are left out. The server judges what remains."""
@@ -45,52 +45,20 @@ class RemoteEngine:
                 start, excess = index, excess - sum(sizes[start:index])
         return Fit((*checked[:head], *checked[start:]), (), start - head, 0)
 
-    def stream(
-        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
-    ) -> Generator[Delta, None, None]:
-        indexed = self.stream_many([prompt], sampling, chat_format=chat_format)
-
-        def deltas() -> Generator[Delta, None, None]:
-            with closing(indexed):
-                yield from (delta for _, delta in indexed)
-
-        return deltas()
-
-    def astream(
-        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
-    ) -> AsyncGenerator[Delta, None]:
-        return self._exchanges.astream(self._exchange(prompt, sampling, chat_format))
-
-    def stream_many(
-        self,
-        prompts: Sequence[Prompt],
-        sampling: Sampling | Sequence[Sampling] | None = None,
-        *,
-        chat_format: str | None = None,
-    ) -> Generator[tuple[int, Delta], None, None]:
-        each = sampling if isinstance(sampling, Sequence) else [sampling] * len(prompts)
-        if isinstance(prompts, str) or len(each) != len(prompts):
-            raise RequestError("Give a list of prompts, with one Sampling for all of them or one for each.")
-        return self._exchanges.stream([self._exchange(*pair, chat_format) for pair in zip(prompts, each, strict=True)])
-
-    def close(self) -> None:
-        self._exchanges.close()
-
     def _no_tokenizer(self, *arguments: Any, **options: Any) -> NoReturn:
         raise self._lacks("shows neither its tokenizer nor token ids")
 
-    def _no_probabilities(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise self._lacks("gives Terrarium no log-probabilities")
-
     encode = decode = token_bytes = prompt_ids = _no_tokenizer
-    logits = score = ascore = _no_probabilities
 
     def _lacks(self, what: str) -> RequestError:
         return RequestError(f"{self._name} runs on another server, and {what}. Choose a local model for this.")
 
-    def _exchange(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None) -> Exchange:
-        self._check_format(chat_format)
-        settings, content = self._settings(sampling or Sampling()), self._content(prompt)
+    def _source(self, request: EngineRequest) -> Source:
+        sampling = request.sampling or Sampling()
+        if request.work != "generate" or sampling.logprobs is not None or sampling.prompt_logprobs is not None:
+            raise self._lacks("gives Terrarium no log-probabilities")
+        self._check_format(request.chat_format)
+        settings, content = self._settings(sampling), self._content(request.prompt)
         if "prompt" in content and settings.json_schema is not None:
             raise self._lacks("follows a JSON schema only in a chat")
         route = "/completions" if "prompt" in content else "/chat/completions"
@@ -99,15 +67,13 @@ class RemoteEngine:
         markers = self.info.reasoning_markers if settings.json_schema is None else None  # or it would not be JSON
         connection = self._connection
 
-        async def exchange(emit: Callable[[Delta], None]) -> None:
+        async def exchange(emit: Deliver) -> None:
             reply = RemoteReply(connection.failures, connection.secrets.reply_filter(), markers, settings.max_tokens)
             await connection.complete(route, body, reply, emit)
 
-        return exchange
+        return from_coroutine(exchange)
 
     def _settings(self, sampling: Sampling) -> Sampling:
-        if sampling.logprobs is not None or sampling.prompt_logprobs is not None:
-            self._no_probabilities()
         if refused := refused_settings(sampling, self.info.unsupported_settings):
             raise RequestError(
                 f"{self._name} runs on another server, which does not take {' or '.join(refused)}. "

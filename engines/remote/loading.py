@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from engines.bridge import submit
 from engines.entry import CatalogEntry
 from engines.errors import BusyError, EngineError, SourceError, UnsupportedError
 from engines.protocol import ModelInfo
@@ -12,7 +13,6 @@ from engines.remote.connection import Connection
 from engines.remote.dialects import DIALECTS, OFF, Dialect
 from engines.remote.endpoint import Endpoint
 from engines.remote.engine import RemoteEngine, refused_settings
-from engines.remote.network_loop import submit
 from engines.settings import BASE_DEFAULTS
 
 log = logging.getLogger(__name__)

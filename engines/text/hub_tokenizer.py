@@ -19,6 +19,7 @@ _BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + index): byte for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))
 }
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_WINDOW, _SEAM = 65_536, 64  # characters, and tokens
 
 
 class HubTokenizer(Tokenizer):
@@ -150,9 +151,34 @@ class HubTokenizer(Tokenizer):
             part if isinstance(part, str) else self._alias[part, normalized and self.added[part].normalized]
             for part in parts
         )
+        if len(text) > _WINDOW:
+            return self._encode_in_windows(text)
         # The batch form releases the GIL, so a long prompt does not pause the decode loop.
         (encoding,) = self._inner.encode_batch_fast([text], add_special_tokens=False)
         return encoding.ids
+
+    def _encode_in_windows(self, text: str) -> list[int]:
+        """The library takes up to 300 bytes for each character. Windows overlap, and are joined where they agree."""
+
+        def tokens(start: int, size: int) -> list[tuple[int, int]]:
+            """(where it starts in the text, id)"""
+            (encoding,) = self._inner.encode_batch([text[start : start + size]], add_special_tokens=False)
+            return [(start + span[0], token) for span, token in zip(encoding.offsets, encoding.ids, strict=True)]
+
+        ids: list[int] = []
+        start, size, first, window = 0, _WINDOW, 0, tokens(0, _WINDOW)  # `first` is the first token not in `ids`
+        while start + size < len(text):
+            seam = window[-2 * _SEAM : -_SEAM]
+            # How a unigram model cuts a run of one character depends on where the run ends.
+            in_run = isinstance(self._inner.model, models.Unigram) and len({token for _, token in seam}) < 3
+            if len(window) > first + 4 * _SEAM and not in_run:
+                following = tokens(next_start := window[-3 * _SEAM][0], _WINDOW)
+                if joins := [at for at in range(2 * _SEAM) if following[at : at + _SEAM] == seam]:
+                    ids += (token for _, token in window[first : -2 * _SEAM])
+                    start, size, first, window = next_start, _WINDOW, joins[0], following
+                    continue
+            window = tokens(start, size := 2 * size)
+        return ids + [token for _, token in window[first:]]
 
     def token_id(self, text: str) -> int | None:
         return self._inner.token_to_id(text)

@@ -11,9 +11,7 @@ import httpx
 import openai
 
 from cli.serve import launch
-from engines import Catalog, CatalogEntry, ReplicaSetup, SourceError, load_entry
-from hosting.cluster_pool import ClusterPool
-from hosting.counted_pool import CountedPool
+from engines import Catalog, CatalogEntry, ClusterPool, ModelPool, ReplicaSetup, SourceError, load_entry
 from hosting.settings import Settings
 from tests.cluster.support import INSIDE, SharedList
 from tests.page.site import ROOT, Model, last_message
@@ -41,7 +39,7 @@ def scripted_models():
 @dataclass
 class Server:
     url: str
-    pool: CountedPool
+    pool: ModelPool
     models: dict
     http: httpx.Client
     openai: openai.OpenAI
@@ -86,7 +84,7 @@ def _pool(models, real, cluster):
     scripted = [CatalogEntry(name, name, "unused", aliases=(f"{name}-alias",)) for name in models]
     catalog = Catalog([*scripted, *real])
     if not cluster:
-        with closing(CountedPool(catalog, loader=partial(_load, models))) as pool:
+        with closing(ModelPool(catalog, loader=partial(_load, models))) as pool:
             yield pool
         return
     assert INSIDE

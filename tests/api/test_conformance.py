@@ -9,6 +9,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from hosting.counters import counters_of
 from tests.api.server import HELLO, golden_entries, running_server
 
 DESCRIPTION = os.environ.get("OPENAI_OPENAPI")
@@ -95,6 +96,6 @@ def test_schemathesis_finds_no_server_error(tmp_path):
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         print(run.stdout)
         assert run.returncode == 0, run.stderr
-        totals = server.pool.counters.totals()["qed"]
+        totals = counters_of(server.pool).totals()["qed"]
         assert totals.outcomes["finished"] > 100
         assert totals.outcomes["failed"] == 0

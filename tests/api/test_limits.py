@@ -13,6 +13,7 @@ import pytest
 from gradio_client.exceptions import AppError
 
 from engines import Progress
+from hosting.counters import counters_of
 from hosting.limits import OFF, Limits
 from tests.api.server import HELLO, running_server, scripted_models
 from tests.api.test_operations import metric
@@ -44,8 +45,8 @@ def connect(server, path, fields, headers=None, *, withheld=0):
 
 
 def wait_for_gate(server, taken, in_line):
-    counters = server.pool.counters
-    wait_until(lambda: (counters.places_taken, counters.in_line) == (taken, in_line))
+    counters = counters_of(server.pool)
+    wait_until(lambda: (counters.slots_taken, counters.queued) == (taken, in_line))
 
 
 def scrape(server, name, **labels):
@@ -89,7 +90,7 @@ def test_a_full_line_is_a_503_before_any_stream_starts(small, occupy):
     for path, stream in itertools.product(ROUTES, (False, True)):
         response = small.http.post(path, json={**SHORT, "stream": stream}, headers=newcomer())
         assert (response.status_code, response.headers["retry-after"]) == (503, "5")
-        assert "the line is full" in response.text
+        assert "the queue is full" in response.text
         assert response.headers["connection"] == "close"
     assert scrape(small, "refusals_total", reason="full") == refused + 8
     assert [scrape(small, name) for name in ("places", "places_taken", "requests_in_line")] == [2, 2, 2]
@@ -97,7 +98,7 @@ def test_a_full_line_is_a_503_before_any_stream_starts(small, occupy):
     assert small.http.post("/decode", json={"model": "short", "token_ids": [104]}).status_code == 503
     assert small.pool.status("short").state == "unloaded"
     client = gradio_client.Client(small.url, verbose=False, analytics_enabled=False, headers=newcomer())
-    with closing(client), pytest.raises(AppError, match="the line is full"):
+    with closing(client), pytest.raises(AppError, match="the queue is full"):
         client.predict("Hello", api_name="/chat")
 
 
@@ -213,7 +214,7 @@ def test_a_long_wait_ends_in_a_503(hasty):
         wait_for_gate(hasty, 1, 0)
         response = hasty.http.post("/v1/completions", json={**SHORT, "stream": True})
         assert (response.status_code, response.json()["error"]["code"]) == (503, "server_busy")
-        assert "no place came free" in response.text
+        assert "no slot came free" in response.text
         wait_for_gate(hasty, 1, 0)
     wait_for_gate(hasty, 0, 0)
 
@@ -237,10 +238,10 @@ def test_a_reply_ends_at_the_token_limit(hasty):
 
 
 def test_a_reader_who_stalls_is_dropped_and_others_go_on(hasty):
-    stalls = hasty.pool.counters.refusals["stall"]
+    stalls = counters_of(hasty.pool).refusals["stall"]
     # Each event repeats the text so far, which comes to more than the sockets' buffers hold.
     with connect(hasty, "/generate", {**ENDLESS, "model": "fast", "stream": True}) as connection:
-        wait_until(lambda: hasty.pool.counters.refusals["stall"] > stalls)
+        wait_until(lambda: counters_of(hasty.pool).refusals["stall"] > stalls)
         wait_for_gate(hasty, 0, 0)
         assert hasty.chat().choices[0].message.content == "Hello"
         assert b'"done"' not in connection.makefile("rb").read()

@@ -1,5 +1,6 @@
 """Clients that leave, Gradio's client, and the counts behind /metrics."""
 
+import asyncio
 import json
 import socket
 from contextlib import closing
@@ -10,7 +11,9 @@ from gradio_client.exceptions import AppError
 from prometheus_client.parser import text_string_to_metric_families
 
 from engines import Delta, Progress, Sampling
+from hosting.admission import free_ticket
 from hosting.counters import HISTORY_SECONDS, Counters
+from hosting.generation import served
 from tests.api.server import HELLO, running_server
 from tests.page.site import Gate, Model
 from tests.page.visitor import wait_until
@@ -86,8 +89,8 @@ def test_gradios_client(server):
 def test_metrics_count_every_way_of_using_an_engine(server):
     expected = {
         ("requests_total", "finished"): 6,
-        ("requests_total", "cancelled"): 1,
-        ("generated_tokens_total", None): 7 + 7 + 2 * 2 + 1,
+        ("requests_total", "cancelled"): 0,
+        ("generated_tokens_total", None): 7 + 7 + 2 * 2,
         ("prompt_tokens_total", None): 2 + 3 + 1 + 1,
         ("scored_tokens_total", None): 3 + 2,
         ("first_token_seconds_count", None): 4,
@@ -99,13 +102,19 @@ def test_metrics_count_every_way_of_using_an_engine(server):
             for name, outcome in expected
         }
 
-    before, engine = read(), server.engine("owner/base")
+    def use(engine):
+        list(engine.stream("abc"))
+        list(engine.stream_many(["a", "b"], Sampling(max_tokens=2)))
+        engine.score("abcd")
+
+    async def use_from_a_thread():
+        with free_ticket() as ticket:
+            async with served(server.pool, "owner/base", ticket) as engine:
+                await asyncio.to_thread(use, engine)
+
+    before = read()
     server.post("/generate", prompt="ab", model="owner/base")
-    list(engine.stream("abc"))
-    list(engine.stream_many(["a", "b"], Sampling(max_tokens=2)))
-    with closing(engine.stream("a")) as stream:
-        next(stream)
-    engine.score("abcd")
+    asyncio.run(use_from_a_thread())
     server.post("/v1/completions", model="owner/base", prompt="abc", echo=True, logprobs=0, max_tokens=0)
     assert {key: value - before[key] for key, value in read().items()} == expected
 

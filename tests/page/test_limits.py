@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect
 
+from hosting.counters import counters_of
 from hosting.limits import Limits
 from tests.api.server import running_server
 from tests.api.test_limits import BEHIND_PROXY, connect, newcomer, wait_for_gate
@@ -40,8 +41,8 @@ def crowd(server):
 
         def add(count):
             runner.seconds_per_step = 0.3
-            counters = server.pool.counters
-            present = counters.places_taken + counters.in_line
+            counters = counters_of(server.pool)
+            present = counters.slots_taken + counters.queued
             for in_line in range(present, present + count):
                 connections.enter_context(connect(server, "/generate", {"model": "wordy", "prompt": "a"}))
                 wait_for_gate(server, 1, in_line)
@@ -67,7 +68,7 @@ def test_chat_shows_the_line_and_a_refusal_loses_nothing(server, visitor, crowd)
 
     crowd(1)
     visitor.send("Third")
-    expect(visitor.refusal).to_contain_text("the line is full")
+    expect(visitor.refusal).to_contain_text("the queue is full")
     expect(visitor.box).to_have_value("Third")
     expect(visitor.messages).to_have_text(["First", "Second"])
 
@@ -103,7 +104,7 @@ def test_compare_waits_or_is_refused_as_a_whole(server, visitor, crowd, query, s
     page = Comparer(visitor, server.url, query)
     crowd(3)
     page.send("Hello")
-    expect(page.refusal).to_contain_text("the line is full")
+    expect(page.refusal).to_contain_text("the queue is full")
     expect(page.box).to_have_value("Hello")
     crowd.leave()
     wait_for_gate(server, 0, 0)
@@ -129,7 +130,7 @@ def test_the_playground_and_evaluate_wait_their_turn(server, visitor, crowd):
     desk = Desk(visitor, server.url, ("parrot", "wordy"), {})
     crowd(3)
     desk.start("Some text")
-    expect(desk.problem).to_contain_text("the line is full")
+    expect(desk.problem).to_contain_text("the queue is full")
     expect(desk.field).to_have_value("Some text")
     crowd.leave()
     wait_for_gate(server, 0, 0)

@@ -10,11 +10,10 @@ import pytest
 from gradio_client.exceptions import AuthenticationError
 from playwright.sync_api import expect
 
-from api.guard import LOGIN_SECONDS, WRONG_PASSWORD_SECONDS, WRONG_PASSWORDS
-from cli.launching import announce
 from cli.options import UsageError
-from cli.serve import read_settings
+from cli.serve import announce, read_settings
 from hosting.settings import Settings
+from server.guard import LOGIN_SECONDS, WRONG_PASSWORD_SECONDS, WRONG_PASSWORDS
 from tests.page.site import Model, last_message, serving
 from tests.page.test_serving import gradio_routes
 
@@ -38,7 +37,7 @@ def client(page):
 def clock(monkeypatch):
     """The guard's alone. Add to `ahead` to move it."""
     clock = SimpleNamespace(ahead=0, time=lambda: time.time() + clock.ahead, monotonic=lambda: clock.ahead)
-    monkeypatch.setattr("api.guard.time", clock)
+    monkeypatch.setattr("server.guard.time", clock)
     return clock
 
 
@@ -66,13 +65,13 @@ def test_bad_credentials_are_refused_and_not_repeated(text):
     ],
 )
 def test_the_host_is_told_what_is_open(arguments, notice, page, capsys):
-    announce(page, read_settings(arguments, {}))
+    announce(page.local_url, read_settings(arguments, {}))
     assert notice in (printed := capsys.readouterr().out)
     assert "s3cret" not in printed
 
 
 def test_a_private_server_only_says_where_it_is(page, capsys):
-    announce(page, Settings())
+    announce(page.local_url, Settings())
     assert capsys.readouterr().out == f"Terrarium is at {page.local_url} (Ctrl-C stops it)\n"
 
 

@@ -13,7 +13,7 @@ from gradio import tunneling
 from gradio.exceptions import ChecksumMismatchError
 from playwright.sync_api import expect
 
-from cli.launching import announce
+from cli.serve import announce
 from hosting.settings import Settings
 from tests.api.server import HELLO
 from tests.page.site import Model, last_message, serving

@@ -148,11 +148,11 @@ def test_a_checkup_that_waits_for_another_keeps_no_place_from_a_reply():
         checkup = checkups.Checkup(pool.catalog["a"], None, pool, examiner)
         async for _ in Evaluation(pool, [checkup], *gate.admit("visitor")).follow(0.01):
             if checkup.state == "running" and not finish.is_set():
-                places_taken.append(counters.places_taken)
+                places_taken.append(counters.slots_taken)
                 finish.set()
         return checkup.state
 
     with ThreadPoolExecutor(1) as examiner:
         assert asyncio.run(wait_and_run(examiner)) == "finished"
-    assert (places_taken, counters.places_taken, counters.in_line) == ([0], 0, 0)
+    assert (places_taken, counters.slots_taken, counters.queued) == ([0], 0, 0)
     pool.close()

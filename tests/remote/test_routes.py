@@ -8,6 +8,7 @@ import pytest
 from engines import ModelPool, Sampling
 from evaluation.prompt_sets import read_prompt_set
 from evaluation.replies import Replies
+from hosting.counters import counters_of
 from tests.api.server import HELLO, running_server, scripted_models
 from tests.support.endpoint import (
     CUT,
@@ -59,7 +60,7 @@ def test_another_terrarium_answers_as_it_does_directly(servers):
     direct, through = other.chat("a🦊猫 STOP b", **options), ours.chat("a🦊猫 STOP b", model="twin", **options)
     assert through.choices[0].message.content == direct.choices[0].message.content == "a🦊猫 "
     assert through.usage.total_tokens == direct.usage.total_tokens
-    assert ours.pool.counters.totals()["twin"].generated_tokens == direct.usage.completion_tokens
+    assert counters_of(ours.pool).totals()["twin"].generated_tokens == direct.usage.completion_tokens
     assert ours.post("/v1/completions", model="twin-base", prompt="Hello", echo=True)["choices"][0]["text"] == (
         "Hello world"
     )

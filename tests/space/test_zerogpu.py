@@ -1,9 +1,11 @@
 """`--device cuda` on ZeroGPU, through the real `spaces` package and its fork. The CPU plays the card."""
 
+import asyncio
 import base64
 import os
 import signal
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -13,8 +15,10 @@ import pytest
 from playwright.sync_api import expect
 
 from cli import main
-from engines import Catalog, GenerationError, LoadOptions, load
-from hosting.zerogpu.engine import GpuEngine
+from engines import Catalog, LoadError, LoadOptions, ModelPool, load
+from engines.zerogpu.engine import GpuEngine
+from hosting.admission import free_ticket
+from hosting.generation import served
 from tests.page.site import ROOT
 from tests.page.visitor import wait_until
 from tests.space.running import Cards, greedy_reply, running_space
@@ -152,9 +156,15 @@ def test_replicas_that_would_need_a_card_are_refused(monkeypatch, capsys):
 
 def test_a_workers_error_names_a_file_without_its_folders(models):
     def send(call):
-        yield GenerationError(f"Could not read {models['moss'] / 'model.safetensors'}")
+        yield LoadError(f"Could not read {models['moss'] / 'model.safetensors'}")
 
-    entry = Catalog().with_first([models["moss"]]).default
-    engine = GpuEngine(load(models["moss"], backend="torch"), entry, LoadOptions("cuda"), send)
-    with pytest.raises(GenerationError, match=r"^Could not read model\.safetensors$"):
-        engine.score([5, 6, 7])
+    async def score():
+        with closing(ModelPool(Catalog().with_first([models["moss"]]), loader=load_for_gpu)) as pool:
+            async with served(pool, "moss", free_ticket()) as engine:
+                await anext(engine.ascore([5, 6, 7]))
+
+    def load_for_gpu(entry, *others):
+        return GpuEngine(load(models["moss"], backend="torch"), entry, LoadOptions("cuda"), send)
+
+    with pytest.raises(LoadError, match=r"^Could not read model\.safetensors$"):
+        asyncio.run(score())

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass, field
 from engines import Delta, Engine, EngineError, Fit, ModelPool, Progress, Sampling
 from hosting.admission import free_ticket
 from hosting.conversation import Conversation, Reply, Turn
-from hosting.generation import capped, reply_reserve, served
+from hosting.engine import capped
+from hosting.generation import reply_reserve, served
 from hosting.slots import Ticket
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from pydantic import BaseModel
 from engines import Delta, Engine, EngineError, ModelPool, Progress, RequestError, TokenLogprob
 from hosting.admission import Ticket, free_ticket
 from hosting.conversation import Ending, Text
-from hosting.generation import capped, reply_reserve, served
+from hosting.engine import capped
+from hosting.generation import reply_reserve, served
 from ui.kit.status import progress_html, working_html
 from ui.kit.turns import HEARTBEAT_SECONDS, UPDATE_SECONDS, ModelChoice
 from ui.playground.tokens import TokenWriter, require_local

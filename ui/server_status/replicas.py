@@ -2,8 +2,7 @@
 
 import psutil
 
-from engines import ModelPool, ReplicaReport, format_bytes
-from hosting.cluster_pool import ClusterPool
+from engines import ClusterPool, ModelPool, ReplicaReport, format_bytes
 from ui.server_status.table import row_html, table_html
 
 _MEASURES = ("Memory", "Running", "Waiting", "Requests")

@@ -23,7 +23,7 @@ def report_html(pool: ModelPool, counters: Counters) -> str:
 
 def _figures(pool: ModelPool, counters: Counters, statuses: list[ModelStatus], totals: list[Totals]) -> str:
     running = sum(status.activity.running for status in statuses if status.activity)
-    waiting = counters.in_line + sum(status.activity.waiting for status in statuses if status.activity)
+    waiting = counters.queued + sum(status.activity.waiting for status in statuses if status.activity)
     refused = sum(counters.refusals.values())
     failed, stopped = (sum(model.outcomes[outcome] for model in totals) for outcome in ("failed", "cancelled"))
     figures = {

@@ -5,7 +5,7 @@ from pathlib import Path
 import gradio as gr
 
 from engines import ModelPool
-from hosting.counted_pool import counters_of
+from hosting.counters import counters_of
 from hosting.settings import Settings
 from ui.kit.assets import read_assets
 from ui.kit.model_lists import model_list

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping
 
 from starlette.requests import Request
 
-from api.access import check_key, digest, has_key, is_own_page, offered_keys
 from api.errors import ApiError
+from api.keys import check_key, digest, has_key, offered_keys
 from hosting.settings import Settings
 from server.addresses import visitor_at
+from server.headers import is_own_page
 
 LOGIN_SECONDS = 7 * 24 * 3600
 WRONG_PASSWORDS, WRONG_PASSWORD_SECONDS = 10, 60  # from one visitor

@@ -1,20 +1,24 @@
-"""What every request to Gradio passes through: name, origin, login, and the list of routes that we use."""
+"""Who may make a request: the name, the origin, the key or login, and which of Gradio's routes are open.
+
+`check` raises an `ApiError`, or returns an answer of our own, or None to let the request through.
+"""
 
 import logging
 import re
 from collections.abc import Callable
 from urllib.parse import parse_qsl, quote
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from api.access import check_host, check_origin
 from api.errors import ApiError
-from api.guard import LOGIN_SECONDS, Guard, cookie_name
+from api.keys import check_key
 from hosting.privacy import is_forwarded
 from hosting.public_address import PublicAddress
 from hosting.settings import Settings
+from server.guard import LOGIN_SECONDS, Guard, cookie_name
+from server.headers import check_host, check_origin
 
 log = logging.getLogger(__name__)
 
@@ -26,38 +30,62 @@ _OPEN = re.compile(
 _USED = re.compile(
     r"/(config|gradio_api/(info|openapi\.json|app_id|cancel|reset|component_server|(queue|call|run|api|heartbeat)/.+))?/?"
 )
-_FORM_BYTES = 32_000  # room for the longest link, encoded once more
+_GRADIO_ENDPOINT = re.compile(r"/gradio_api/(call|run|api)/(v2/)?(chat|complete)/?")
+# A second guard, behind escaping, against text that makes browsers fetch things. Gradio evaluates inline scripts.
+_CONTENT_POLICY = (
+    "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-src 'none'; object-src 'none'; "
+    "form-action 'self'"
+)
+_LOCAL_PAGES = ("'self'", "http://localhost:*", "http://127.0.0.1:*")  # such as a notebook
+FORM_BYTES = 32_000  # room for the longest link, encoded once more
 _NO_CACHE = {"Cache-Control": "no-store"}
 
 #: Takes the query to go on to, the user name to show and what went wrong.
 LoginPage = Callable[[str, str, str], str]
 
 
-class Door:
-    """ASGI middleware. Gradio's own `auth` leaves some of its routes open, and cannot be told about our key."""
+class ApiAccess:
+    def __init__(self, settings: Settings, guard: Guard) -> None:
+        self._settings, self._guard = settings, guard
 
-    def __init__(
-        self, app: ASGIApp, settings: Settings, guard: Guard, address: PublicAddress, login_page: LoginPage
-    ) -> None:
-        self._app, self._settings, self._guard = app, settings, guard
-        self._address, self._login_page = address, login_page
+    def headers(self, request: Request) -> dict[str, str]:
+        """What a browser needs to hand a response to a page, if that page may call at all."""
+        try:
+            check_origin(request.headers, self._settings.allowed_origins)
+            origin = request.headers["origin"]
+        except (ApiError, KeyError):
+            return {}
+        return {"Access-Control-Allow-Origin": origin, "Access-Control-Expose-Headers": "Retry-After", "Vary": "Origin"}
+
+    def check(self, request: Request) -> ASGIApp | None:
+        if self._settings.private and not self._settings.api_key:  # no outsider's page has the key
+            check_host(request.headers)
+        check_origin(request.headers, self._settings.allowed_origins)
+        if request.method == "OPTIONS" and "access-control-request-method" in request.headers:
+            allowed = {
+                "Access-Control-Allow-Methods": "GET, POST",
+                "Access-Control-Allow-Headers": request.headers.get("access-control-request-headers", ""),
+                "Access-Control-Max-Age": "600",
+            }
+            return Response(status_code=204, headers=allowed)
+        if request.scope["path"] != "/health":
+            self._guard.check_api(request)
+        return None
+
+
+class PageAccess:
+    """Gradio's own `auth` leaves some of its routes open, and cannot be told about our key."""
+
+    def __init__(self, settings: Settings, guard: Guard, address: PublicAddress, login_page: LoginPage) -> None:
+        self._settings, self._guard, self._address, self._login_page = settings, guard, address, login_page
         self._told_of_proxy = False
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            return await send({"type": "websocket.close"})
-        answer: ASGIApp | None = None
-        if scope["type"] == "http":
-            try:
-                answer = await self._own_answer(Request(scope, receive))
-            except ApiError as refusal:
-                answer = refusal.response(scope["path"])
-            except ClientDisconnect:
-                return None
-        return await (answer or self._app)(scope, receive, send)
+    def headers(self, request: Request) -> dict[str, str]:
+        """Only a private page can add models, so only there could a site that frames it gain from a misled click."""
+        framing = f"; frame-ancestors {' '.join((*_LOCAL_PAGES, *self._settings.allowed_origins))}"
+        return {"Content-Security-Policy": _CONTENT_POLICY + (framing if self._settings.private else "")}
 
-    async def _own_answer(self, request: Request) -> Response | None:
-        """None lets the request through."""
+    def check(self, request: Request) -> ASGIApp | None:
         path, headers = request.scope["path"], request.headers
         if self._settings.private:
             check_host(headers)
@@ -68,7 +96,7 @@ class Door:
         if path in ("/login", "/logout"):
             if request.method != "POST" or not self._settings.auth:
                 return RedirectResponse("./", 303)
-            return await self._log_in(request) if path == "/login" else self._log_out(request)
+            return self._log_in if path == "/login" else self._log_out(request)
         try:
             self._guard.check_page(request)
         except ApiError:
@@ -77,6 +105,8 @@ class Door:
             # Not a 401, which a platform's health check would take for a failed start.
             query = request.scope["query_string"].decode(errors="replace")
             return HTMLResponse(self._login_page(query, "", ""), headers=_NO_CACHE)
+        if request.method == "POST" and _GRADIO_ENDPOINT.fullmatch(path):  # through the queue, their handler checks
+            check_key(headers, self._settings.api_key)
         if not _USED.fullmatch(path):
             if path.startswith(("/gradio_api/", "/monitoring")):
                 raise ApiError(403, "This route of Gradio's is closed.")
@@ -93,9 +123,13 @@ class Door:
                 "are off. Start Terrarium with --public-url to turn them on."
             )
 
-    async def _log_in(self, request: Request) -> Response:
+    async def _log_in(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = await (request := Request(scope, receive)).body()
+        form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+        await self._answer_form(request, form)(scope, receive, send)
+
+    def _answer_form(self, request: Request, form: dict[str, str]) -> Response:
         """Our form sends `next`. Gradio's Python client posts here too, and takes a redirect for a failure."""
-        form = await _read_form(request)
         user = form.get("username", "").strip()
         try:
             token = self._guard.log_in(request, user, form.get("password", ""))
@@ -119,12 +153,3 @@ class Door:
             reach = "SameSite=Lax; Secure" if secure else "SameSite=Lax"
         response.headers["Set-Cookie"] = f"{cookie_name(request)}={token}; Max-Age={seconds}; Path=/; HttpOnly; {reach}"
         return response
-
-
-async def _read_form(request: Request) -> dict[str, str]:
-    body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _FORM_BYTES:
-            raise ApiError(413, f"A login form has at most {_FORM_BYTES:,} bytes.")
-    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))

@@ -3,22 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from engines import (
-    Catalog,
-    CatalogEntry,
-    ClusterOptions,
-    Engine,
-    LoadOptions,
-    ModelStatus,
-    Progress,
-    ReplicaSetup,
-    load_entry,
-    start_cluster,
-)
-from hosting.counted_pool import CountedPool
+from engines.catalog import Catalog
+from engines.cluster import start_cluster
+from engines.cluster.options import ClusterOptions, ReplicaSetup
+from engines.entry import CatalogEntry
+from engines.load_options import LoadOptions
+from engines.loading import load_entry
+from engines.pool import ModelPool, ModelStatus
+from engines.protocol import Engine, Progress
 
 
-class ClusterPool(CountedPool):
+class ClusterPool(ModelPool):
     """Making one waits for the replicas, and closing it removes them."""
 
     def __init__(self, catalog: Catalog, options: ClusterOptions, setup: ReplicaSetup) -> None:
@@ -29,7 +24,8 @@ class ClusterPool(CountedPool):
     def status(self, model_id: str) -> ModelStatus:
         """Memory and activity are summed over the replicas."""
         copies = self.cluster.copies(self.catalog[model_id].id)
-        return replace(super().status(model_id), reserved_bytes=sum(copy.reserved_bytes for copy in copies))
+        status = replace(super().status(model_id), reserved_bytes=sum(copy.reserved_bytes for copy in copies))
+        return replace(status, state="stuck") if any(copy.state == "stuck" for copy in copies) else status
 
     def close(self) -> None:
         try:

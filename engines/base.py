@@ -1,0 +1,125 @@
+"""The base of every engine: one method takes a request object, and streaming and scoring derive from it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Literal, cast
+
+from engines.bridge import Deliver, Source, from_async, from_blocking, read, read_async, read_many
+from engines.errors import EngineError, RequestError, UnloadedError
+from engines.protocol import Delta, Engine, ModelInfo, Prompt, TokenLogprob
+from engines.settings import Sampling
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclass(frozen=True)
+class EngineRequest:
+    """Plain data, which can be sent to another process."""
+
+    # Its items are deltas; lists of log-probabilities; or arrays, of which the last holds all the logits.
+    work: Literal["generate", "score", "logits"]
+    prompt: Prompt
+    sampling: Sampling | None = None
+    chat_format: str | None = None
+    start: int = 1  # the first token to score
+    alternatives: int = 0
+
+
+class BaseEngine(ABC):
+    """See `Engine` for what each method promises."""
+
+    def __init__(self, info: ModelInfo) -> None:
+        self.info = info
+        self._readers: set[Deliver] = set()
+        self._failure: EngineError | None = None
+
+    @abstractmethod
+    def _source(self, request: EngineRequest) -> Source:
+        """Check the request now, and start no work."""
+
+    def current_step(self) -> tuple[int, int] | None:
+        """While the model runs a step in this process: the thread's id, and the step's number."""
+        return None
+
+    def prepare(self, request: EngineRequest) -> Source:
+        """Raises `RequestError`. It tokenizes, and may compile a schema, so keep it off an event loop."""
+        return partial(self._start, self._source(request))
+
+    def fail(self, error: EngineError) -> None:
+        """End the requests in flight and all later ones at once, whatever the model is doing."""
+        self._failure = self._failure or error
+        for deliver in list(self._readers):
+            deliver(copy(self._failure))
+
+    def close(self) -> None:
+        self.fail(UnloadedError())
+
+    def stream(
+        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+    ) -> Generator[Delta, None, None]:
+        return read(self.prepare(EngineRequest("generate", prompt, sampling, chat_format)))
+
+    def astream(
+        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+    ) -> AsyncGenerator[Delta, None]:
+        return read_async(self.prepare(EngineRequest("generate", prompt, sampling, chat_format)))
+
+    def stream_many(
+        self,
+        prompts: Sequence[Prompt],
+        sampling: Sampling | Sequence[Sampling] | None = None,
+        *,
+        chat_format: str | None = None,
+    ) -> Generator[tuple[int, Delta], None, None]:
+        each: Sequence[Sampling | None] = sampling if isinstance(sampling, Sequence) else [sampling] * len(prompts)
+        if isinstance(prompts, str) or len(each) != len(prompts):
+            raise RequestError("Give a list of prompts, with one Sampling for all of them or one for each.")
+        requests = [EngineRequest("generate", *pair, chat_format) for pair in zip(prompts, each, strict=True)]
+        return read_many([self.prepare(request) for request in requests])
+
+    def logits(self, ids: Sequence[int]) -> np.ndarray:
+        *_, rows = read(self.prepare(EngineRequest("logits", ids)))
+        return rows if rows.flags.writeable else rows.copy()  # what Ray hands over is read-only
+
+    def score(self, prompt: Prompt) -> list[float]:
+        return [token.logprob for chunk in read(self.prepare(EngineRequest("score", prompt))) for token in chunk]
+
+    def ascore(
+        self, prompt: Prompt, *, start: int = 1, alternatives: int = 0
+    ) -> AsyncGenerator[list[TokenLogprob], None]:
+        return read_async(self.prepare(EngineRequest("score", prompt, start=start, alternatives=alternatives)))
+
+    def _start(self, source: Source, deliver: Deliver) -> Callable[[], object]:
+        self._readers.add(deliver)  # first, so that `fail` cannot miss it
+        try:
+            if self._failure:
+                raise copy(self._failure)
+            cancel = source(deliver)
+        except BaseException:
+            self._readers.discard(deliver)
+            raise
+
+        def stop() -> None:
+            self._readers.discard(deliver)
+            cancel()
+
+        return stop
+
+
+def prepare(engine: Engine, request: EngineRequest) -> Source:
+    """`BaseEngine.prepare` for any engine. One from a user's own `Loader` may have only the methods of `Engine`."""
+    if isinstance(engine, BaseEngine):
+        return engine.prepare(request)
+    if request.work == "logits":
+        return from_blocking(lambda: (engine.logits(ids) for ids in [cast(Sequence[int], request.prompt)]))
+    generate = partial(engine.astream, request.prompt, request.sampling, chat_format=request.chat_format)
+    score = partial(engine.ascore, request.prompt, start=request.start, alternatives=request.alternatives)
+    items: Callable[[], AsyncGenerator] = generate if request.work == "generate" else score
+    items()  # the call is what refuses a bad request
+    return from_async(items)
