@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -20,7 +21,7 @@ class Connection(H11Protocol):
 
     def __init__(self, admission: Admission, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._admission, self._opened_at = admission, self.loop.time()
+        self._admission, self._opened_at = admission, time.perf_counter()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

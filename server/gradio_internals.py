@@ -1,4 +1,4 @@
-"""Every touch of Gradio's internals. Its version is pinned, and `tests/test_gradio_internals.py` tests each patch."""
+"""Every touch of Gradio's internals, whose version is pinned. `tests/test_gradio_internals.py` lists their tests."""
 
 import asyncio
 import logging
@@ -78,7 +78,7 @@ class GradioServer:
         # To Gradio an event in our queue is running, and such events must not keep out those that open a page.
         admitted = limits.running_requests + admission.traffic.waiting_requests
         self._queue.max_thread_count = limits.running_events + admitted
-        self._queue.sleep_when_free = _QUEUE_POLL_SECONDS
+        self._queue.sleep_when_free = self._queue.progress_update_sleep_when_free = _QUEUE_POLL_SECONDS
 
     @asynccontextmanager
     async def behind(self, middleware: ASGIApp) -> AsyncIterator[None]:

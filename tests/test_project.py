@@ -2,28 +2,71 @@
 
 import ast
 import re
+from functools import cache
 
+import networkx
 import pytest
 
 import engines
 from tests.support.models import ROOT
 
-FORBIDDEN = {
-    "engines": {"hosting", "ui", "api", "cli", "gradio", "fastapi", "starlette"},
-    "hosting": {"ui", "api", "cli"},
-    "ui": {"api", "cli"},
-    "api": {"ui", "cli"},
-}
+LAYERS = [{"cli"}, {"server"}, {"ui", "api"}, {"evaluation", "arena"}, {"hosting"}, {"engines"}]
+PACKAGES = sorted(set().union(*LAYERS))
 
 
-@pytest.mark.parametrize("package", FORBIDDEN)
+@cache
+def sources():
+    paths = (path for package in PACKAGES for path in (ROOT / package).rglob("*.py"))
+    names = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for path in paths}
+    return {name: list(ast.walk(ast.parse(path.read_text("utf-8")))) for name, path in names.items()}
+
+
+def imports_of(module):
+    """Those inside functions and for type checking count too."""
+    for node in sources()[module]:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, module
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in sources() else node.module for name in names)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
 def test_imports_run_one_way(package):
-    for path in (ROOT / package).rglob("*.py"):
-        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
-        modules = {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)}
-        modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-        assert not {module.partition(".")[0] for module in modules} & FORBIDDEN[package], path
-        assert package == "engines" or not any(module.startswith("engines.") for module in modules), path
+    level = next(index for index, layer in enumerate(LAYERS) if package in layer)
+    forbidden = set().union(*LAYERS[: level + 1]) - {package}
+    if level > 2:
+        forbidden |= {"gradio", "fastapi", "starlette"}
+    for module in (name for name in sources() if name.partition(".")[0] == package):
+        for imported in imports_of(module):
+            assert imported.partition(".")[0] not in forbidden, module
+            assert package in ("engines", "cli") or not imported.startswith("engines."), module
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = networkx.DiGraph((module, other) for module in sources() for other in imports_of(module) if other != module)
+    assert graph.has_edge("engines.loading", "engines.loading.assembly")
+    assert [circle for circle in networkx.strongly_connected_components(graph) if len(circle) > 1] == []
+
+
+def test_one_file_touches_gradios_internals():
+    for_types = {"gradio.blocks", "gradio.components", "gradio.events"}
+
+    def touches(module):
+        imported = {name for name in imports_of(module) if name.partition(".")[0] == "gradio"}
+        nodes = sources()[module]
+        names = {
+            alias.name for n in nodes if isinstance(n, ast.ImportFrom) and n.module == "gradio" for alias in n.names
+        }
+        private = [
+            node.attr
+            for node in nodes
+            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr) and ast.unparse(node.value) != "self"
+        ]
+        return imported and (imported - for_types - {"gradio"} or names or private)
+
+    assert [module for module in sources() if touches(module)] == ["server.gradio_internals"]
 
 
 def test_the_table_of_models_is_the_catalog():

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from tests.page.conftest import browser, new_visitor, servers  # noqa: F401
 from tests.page.site import ROOT, free_port, running_app
+from tests.page.visitor import wait_until
 
 # One model that never stops writing, and one that never finishes loading.
 ENDLESS = """
@@ -77,15 +78,24 @@ def test_replies_and_waits_for_a_load_end_with_a_reason(new_visitor):  # noqa: F
         )
         waiter.start()
         assert "loading\n" in process.stdout
+        whole = {**request, "model": "writer", "stream": False}
+        others = [
+            threading.Thread(target=lambda: waited.append(client.post("v1/chat/completions", json=whole))) for _ in "ab"
+        ]
+        for other in others:
+            other.start()
+        wait_until(lambda: 'terrarium_requests_running{model="writer"} 3' in client.get("metrics").text)
         with client.stream("POST", "v1/chat/completions", json={**request, "model": "writer"}) as response:
             stream = events(response)
             assert any(json.loads(event)["choices"][0]["delta"].get("content") for event in stream)
             process.send_signal(signal.SIGTERM)
             *_, failure, end = stream
-        waiter.join(60)
+        for thread in (waiter, *others):
+            thread.join(60)
 
         assert ("stopping" in json.loads(failure)["error"]["message"], end) == (True, "[DONE]")
-        assert (waited[0].status_code, "stopping" in waited[0].text) == (503, True)
+        assert json.loads(failure)["error"]["code"] == "server_busy"
+        assert [(reply.status_code, "stopping" in reply.text) for reply in waited] == [(503, True)] * 3
         assert process.wait(60) == 0
         assert "Traceback" not in process.stdout.read()
         visitor.wait_for_end(1, "Failed")

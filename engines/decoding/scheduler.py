@@ -72,8 +72,6 @@ class Scheduler:
             self.current_step = threading.get_ident(), next(self._step_numbers)
             try:
                 self._step(shared)
-            except KeyboardInterrupt:
-                raise
             except BaseException as error:  # a fault that no one job can be blamed for; the model goes on
                 self._fail(list(self.running), error)
             self.current_step = None
@@ -203,8 +201,6 @@ class Scheduler:
                 row += outputs
                 try:
                     job.accept(logits[row - outputs : row])
-                except KeyboardInterrupt:
-                    raise
                 except BaseException as error:  # a panic in a Rust library is no Exception
                     self._fail([job], error)
                 else:
@@ -240,6 +236,8 @@ class Scheduler:
 
     def _fail(self, jobs: list[Job], error: BaseException) -> None:
         """Their state may be half written, so none of it is kept."""
+        if isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread():
+            raise error  # elsewhere it is no Ctrl-C, but something that the model raised
         if isinstance(error, EngineError):
             failure = error
         elif is_out_of_memory(error):

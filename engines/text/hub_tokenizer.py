@@ -151,7 +151,8 @@ class HubTokenizer(Tokenizer):
             part if isinstance(part, str) else self._alias[part, normalized and self.added[part].normalized]
             for part in parts
         )
-        if len(text) > _WINDOW:
+        # How a unigram model cuts a word depends on all of it, however long it is.
+        if len(text) > _WINDOW and not isinstance(self._inner.model, models.Unigram):
             return self._encode_in_windows(text)
         # The batch form releases the GIL, so a long prompt does not pause the decode loop.
         (encoding,) = self._inner.encode_batch_fast([text], add_special_tokens=False)
@@ -169,9 +170,7 @@ class HubTokenizer(Tokenizer):
         start, size, first, window = 0, _WINDOW, 0, tokens(0, _WINDOW)  # `first` is the first token not in `ids`
         while start + size < len(text):
             seam = window[-2 * _SEAM : -_SEAM]
-            # How a unigram model cuts a run of one character depends on where the run ends.
-            in_run = isinstance(self._inner.model, models.Unigram) and len({token for _, token in seam}) < 3
-            if len(window) > first + 4 * _SEAM and not in_run:
+            if len(window) > first + 4 * _SEAM:
                 following = tokens(next_start := window[-3 * _SEAM][0], _WINDOW)
                 if joins := [at for at in range(2 * _SEAM) if following[at : at + _SEAM] == seam]:
                     ids += (token for _, token in window[first : -2 * _SEAM])

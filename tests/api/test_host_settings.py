@@ -101,3 +101,8 @@ def test_overlong_prompts_are_trimmed_and_marked(guarded):
     reply = guarded.post("/v1/completions", model="short", prompt=[65] * 300 + [66], echo=True, max_tokens=6)
     assert (reply["truncated"], reply["choices"][0]["text"]) == (True, "A" * 249 + "B" + "x" * 6)
     assert "truncated" not in guarded.post("/v1/completions", model="short", prompt="a")
+
+
+@pytest.mark.parametrize("route", ["run/chat", "run/complete/", "api/chat", "call/chat", "call/v2/complete"])
+def test_gradios_endpoints_need_the_key(guarded, route):
+    assert httpx.post(f"{guarded.url}/gradio_api/{route}", json={"data": ["Hi", *[None] * 4]}).status_code == 401

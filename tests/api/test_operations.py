@@ -11,6 +11,7 @@ from gradio_client.exceptions import AppError
 from prometheus_client.parser import text_string_to_metric_families
 
 from engines import Delta, Progress, Sampling
+from evaluation.scoring import Score, Text
 from hosting.admission import free_ticket
 from hosting.counters import HISTORY_SECONDS, Counters
 from hosting.generation import served
@@ -129,6 +130,22 @@ def test_metrics_count_failures_and_refusals(server):
     server.http.post("/generate", json={})
     assert read() == (failed + 1, refused + 1)
     assert (metric(server, "model_loaded", model="broken"), metric(server, "model_loaded", model="missing")) == (1, 0)
+
+
+def test_a_model_that_cannot_load_is_one_failed_request(server):
+    failed = metric(server, "requests_total", model="missing", outcome="failed")
+    assert server.http.post("/v1/completions", json={"model": "missing", "prompt": "a", "n": 3}).status_code == 503
+    assert metric(server, "requests_total", model="missing", outcome="failed") == failed + 1
+
+
+def test_a_text_scored_in_windows_is_one_request(server):
+    text = "The quick brown fox" * 11
+    score = Score(server.pool.catalog["parrot"], Text.measure(lambda: [text]), window=16)
+    before = metric(server, "requests_total", model="parrot"), metric(server, "scored_tokens_total", model="parrot")
+    asyncio.run(score.run(server.pool))
+    assert (score.state, score.bytes) == ("finished", 209)
+    assert metric(server, "requests_total", model="parrot") == before[0] + 1
+    assert metric(server, "scored_tokens_total", model="parrot") == before[1] + 208
 
 
 def test_the_history_is_by_whole_second_and_forgets():
