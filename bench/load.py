@@ -1,4 +1,4 @@
-"""Many clients on three models that do not fit in memory together. Exits with 1 if a check fails. See docs/load.md."""
+"""Many clients and some troublemakers, on three models that do not fit in memory together. Exits with 1 on a fault."""
 
 import argparse
 import asyncio
@@ -17,6 +17,7 @@ import psutil
 from bench import random_models
 from bench.load_checks import Observations, checks, print_report
 from bench.load_clients import Case, ask, draft_case, run_clients
+from bench.load_heavy import Troublemakers, write_hung_models
 from bench.load_watch import Watch
 from bench.serving import running_app
 from engines import Sampling, load
@@ -25,8 +26,9 @@ from engines.local import LocalEngine
 _APP = str(Path(__file__).parents[1] / "app.py")
 _CACHE_MEMORY = 48_000_000  # small, so that sequences wait for it and the prefix caches fill early
 _CASES = 48  # for each model
-_TURNED_AWAY = 2  # clients for whom the line is too short
-_PLACES = 16
+_TURNED_AWAY = 2  # clients for whom the queue is too short
+_SLOTS = 16
+_STUCK_SECONDS = 20  # so that the run sees each hung model given up, and tried again
 # httpx and uvicorn both drop an idle connection after 5 s, and a request sent at that moment would be reset.
 _KEEP_ALIVE = httpx.Limits(keepalive_expiry=2)
 
@@ -63,9 +65,14 @@ async def drive(
 
         clients = [await client(number) for number in range(sizes.clients)]
         watch = Watch(await client(255), server)
-        for count in (sizes.early, sizes.requests - sizes.early):
-            async with watch.sampling(seen):
+        trouble = Troublemakers(seen.models[-1], seen.heavy)
+        visitors = {kind: await client(254 - number) for number, kind in enumerate(trouble.kinds)}
+        for count, kinds in ((sizes.early, ()), (sizes.requests - sizes.early, visitors)):
+            async with watch.sampling(seen), asyncio.TaskGroup() as group:
+                troubling = [group.create_task(trouble.repeat(kind, visitors[kind])) for kind in kinds]
                 await run_clients(clients, cases, count, seen.results, draw)
+                for task in troubling:
+                    task.cancel()
             seen.left_running += await watch.wait_until_idle()
             for number, case in enumerate(cases):  # leaves the same models loaded, with the same prefixes
                 result, _ = await ask(clients[number % len(clients)], case, streams=False, leaves=False)
@@ -75,7 +82,7 @@ async def drive(
         seen.metrics = await watch.metrics()
 
 
-def run(sources: Sequence[str], sizes: argparse.Namespace) -> Observations:
+def run(sources: Sequence[str], hung: Sequence[str], sizes: argparse.Namespace) -> Observations:
     prepared = [prepare(source, sizes.cases) for source in sources]
     cases = [case for own, _ in prepared for case in own]
     shares = sorted(share for _, share in prepared)
@@ -87,12 +94,15 @@ def run(sources: Sequence[str], sizes: argparse.Namespace) -> Observations:
         "--backend": "native",  # where a seed gives the same text under any load
         "--memory-budget": f"{seen.budget / 1e6 + 1:.0f}MB",
         "--cache-memory": f"{_CACHE_MEMORY // 10**6}MB",
-        "--running-limit": _PLACES,
-        "--waiting-limit": max(1, sizes.clients - _PLACES - _TURNED_AWAY),
+        "--stuck-seconds": _STUCK_SECONDS,
+        "--running-limit": _SLOTS,
+        "--waiting-limit": max(1, sizes.clients - _SLOTS - _TURNED_AWAY),
     }
     arguments = [
         _APP,
-        *(f"--model={source}" for source in sources),
+        *(f"--model={source}" for source in (*sources, *hung)),
+        "--trust-code",
+        "--no-compile",  # or the hang would be compiled away
         *(f"{flag}={value}" for flag, value in flags.items()),
     ]
     with running_app(arguments) as (http, server, _):
@@ -112,16 +122,16 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=2000)
     parser.add_argument("--early", type=int, default=200, help="requests before memory is first measured")
     parser.add_argument("--cases", type=int, default=_CASES, help="different requests for each model")
-    parser.add_argument("--minutes", type=float, default=20, help="after which the run fails")
+    parser.add_argument("--minutes", type=float, default=30, help="after which the run fails")
     sizes = parser.parse_args()
-    if len(sizes.model or "abc") != 3 or not (0 < sizes.clients < 255 and 0 < sizes.early < sizes.requests):
-        parser.error("give three models or none, 1 to 254 clients, and more --requests than --early")
+    if len(sizes.model or "abc") != 3 or not (0 < sizes.clients <= 240 and 0 < sizes.early < sizes.requests):
+        parser.error("give three models or none, 1 to 240 clients, and more --requests than --early")
     with tempfile.TemporaryDirectory() as scratch:
         if not (sources := sizes.model):
             (folder := Path(scratch) / "random-symbiogpt").mkdir()
             random_models.REAL_SIZES["symbiogpt"](folder)
             sources = [str(folder), "gpt2", "smollm2-135m"]
-        seen = run(sources, sizes)
+        seen = run(sources, write_hung_models(Path(scratch)), sizes)
     print_report(seen)
     sys.exit(0 if all(check.passed for check in checks(seen)) else 1)
 

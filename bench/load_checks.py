@@ -12,8 +12,10 @@ from bench.report import machine, print_table
 from engines import format_bytes
 
 MEMORY_TOLERANCE = 0.1
+MOST_EXTRA_BYTES, MOST_HEALTH_SECONDS = 500_000_000, 0.5
 FAIR_SHARE = 0.75  # of its own requests, that each model must serve
 _SERVED = ("answered", "left")
+_CLEAN_ENDINGS = {"200", "429", "503", "left", "closed", "stuck"}
 
 
 @dataclass
@@ -53,6 +55,8 @@ class Observations:
     left_running: int = 0
     metrics: Metrics = field(default_factory=Metrics)  # at the end
     seconds: float = 0
+    heavy: Counter[tuple[str, str]] = field(default_factory=Counter)  # (kind, how it ended)
+    health_seconds: list[float] = field(default_factory=list)
 
     def count(self, *outcomes: str, model: str | None = None) -> int:
         return sum(result.outcome in outcomes and model in (None, result.model) for result in self.results)
@@ -67,9 +71,10 @@ class Check(NamedTuple):
 def checks(seen: Observations) -> list[Check]:
     served, refused, left = seen.count(*_SERVED), seen.count("refused"), seen.count("left")
     wrong = sum(result.outcome == "wrong text" for result in (*seen.results, *seen.settling))
-    errors = seen.metrics.total("http_responses_total", status="500") + seen.metrics.total(
-        "requests_total", outcome="failed"
-    )
+    errors = seen.metrics.total("http_responses_total", status="500")
+    errors += sum(seen.metrics.total("requests_total", outcome="failed", model=model) for model in seen.models)
+    endings, slowest = {ending for _, ending in seen.heavy}, max(seen.health_seconds)
+    extra = max(seen.peaks) - seen.levels[0].resident
     cancelled = seen.metrics.total("requests_total", outcome="cancelled")
     asked = Counter(result.model for result in seen.results)
     least = min(seen.count(*_SERVED, model=model) / max(1, asked[model]) for model in seen.models)
@@ -100,6 +105,13 @@ def checks(seen: Observations) -> list[Check]:
             alike and abs(change) <= MEMORY_TOLERANCE,
         ),
         Check("no sequence is left running", f"{seen.left_running} left", not seen.left_running),
+        Check("heavy requests end cleanly", ", ".join(sorted(endings)), {"200", "stuck"} <= endings <= _CLEAN_ENDINGS),
+        Check("memory stays near its quiet level", f"{extra / 1e6:,.0f} MB more at most", extra <= MOST_EXTRA_BYTES),
+        Check(
+            "/health answers at once",
+            f"{slowest:.2f} s at most, of {len(seen.health_seconds):,} calls",
+            slowest <= MOST_HEALTH_SECONDS,
+        ),
     ]
 
 
@@ -113,6 +125,8 @@ def print_report(seen: Observations) -> None:
         ("model", "answered", "left", "refused", "unloads", "median", "longest"),
         (_model_row(seen, model) for model in seen.models),
     )
+    print()
+    print_table(("heavy request", "ended as", "times"), ((*key, str(n)) for key, n in sorted(seen.heavy.items())))
     for moment, level, peak in zip(("Early", "At the end"), seen.levels, seen.peaks, strict=True):
         print(
             f"\n{moment}: {level.resident / 1e6:.0f} MB at rest with {' and '.join(sorted(level.loaded))}, "

@@ -41,7 +41,7 @@ def test_a_client_judges_whole_streamed_and_abandoned_replies(url, model, refere
 
 def counted(status="200", outcome="cancelled"):
     responses = Sample("terrarium_http_responses_total", {"status": status}, 1)
-    return Metrics([responses, Sample("terrarium_requests_total", {"outcome": outcome}, 1)])
+    return Metrics([responses, Sample("terrarium_requests_total", {"outcome": outcome, "model": "a"}, 1)])
 
 
 def results(last):
@@ -49,8 +49,22 @@ def results(last):
 
 
 EARLY = Level(1000, frozenset("ab"), 0)
+HEAVY = Counter([("tokenize", "200"), ("hang", "stuck")])
 SOUND = Observations(
-    "abc", 6, 0, results([Result("b", "refused", 1)]), [], [EARLY, EARLY], [], Counter("a"), 2, 0, counted()
+    "abc",
+    6,
+    0,
+    results([Result("b", "refused", 1)]),
+    [],
+    [EARLY, EARLY],
+    [1000],
+    Counter("a"),
+    2,
+    0,
+    counted(),
+    1,
+    HEAVY,
+    [0.1],
 )
 
 
@@ -67,6 +81,9 @@ SOUND = Observations(
         ({"levels": [EARLY, EARLY._replace(resident=1101)]}, ["memory is level"]),
         ({"levels": [EARLY, EARLY._replace(loaded=frozenset("a"))]}, ["memory is level"]),
         ({"left_running": 1}, ["no sequence is left running"]),
+        ({"heavy": HEAVY + Counter([("import", "500")])}, ["heavy requests end cleanly"]),
+        ({"peaks": [1000, 600_000_000]}, ["memory stays near its quiet level"]),
+        ({"health_seconds": [0.1, 0.6]}, ["/health answers at once"]),
     ],
 )
 def test_each_fault_fails_its_check(fault, failing):

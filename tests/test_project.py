@@ -51,20 +51,20 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_one_file_touches_gradios_internals():
-    for_types = {"gradio.blocks", "gradio.components", "gradio.events"}
+    public = {"gradio.blocks", "gradio.components", "gradio.events"}
 
     def touches(module):
         imported = {name for name in imports_of(module) if name.partition(".")[0] == "gradio"}
         nodes = sources()[module]
-        names = {
-            alias.name for n in nodes if isinstance(n, ast.ImportFrom) and n.module == "gradio" for alias in n.names
-        }
+        names = {each.name for n in nodes if getattr(n, "module", "") == "gradio" for each in n.names} - {"themes"}
         private = [
             node.attr
             for node in nodes
-            if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr) and ast.unparse(node.value) != "self"
+            if isinstance(node, ast.Attribute)
+            and re.match("_(?!_|asdict)", node.attr)
+            and ast.unparse(node.value) != "self"
         ]
-        return imported and (imported - for_types - {"gradio"} or names or private)
+        return imported and (imported - public - {"gradio"} or names or private)
 
     assert [module for module in sources() if touches(module)] == ["server.gradio_internals"]
 

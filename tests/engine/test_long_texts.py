@@ -52,6 +52,7 @@ def test_windows_give_the_ids_of_the_whole_text(monkeypatch, kind):
     monkeypatch.setattr(hub_tokenizer, "_WINDOW", WINDOW)
     inner, trainer = kind()
     inner.train_from_iterator(CORPUS, trainer)
+    inner = tokenizers.Tokenizer.from_str(inner.to_str())  # which rounds the scores
     ours, draw = HubTokenizer.from_json("test", inner.to_str()), random.Random(0)
     for _ in range(5):
         text = "".join(
