@@ -126,10 +126,6 @@ class HubTokenizer(Tokenizer):
         if is_older or prefix != had:
             self._rebuild(list(self.added.values()))
 
-    def space_only_at_the_start(self) -> None:
-        """Older Llama files also put a space after every special token, which `legacy: false` turns off."""
-        self.place_spaces(None, after_special=False)
-
     def _rebuild(self, tokens: Sequence[AddedToken]) -> None:
         """The library cannot take back a token, and the aliases hold the next ids."""
         inner = tokenizers.Tokenizer.from_str(json.dumps(json.loads(self._inner.to_str()) | {"added_tokens": []}))

@@ -11,7 +11,7 @@ from cli.options import UsageError
 from cli.server_options import read_settings
 from engines import UnsupportedError, load
 from engines.cluster.batches import in_batches
-from engines.text_side import TextSide
+from engines.local import LocalEngine
 from tests.support.models import FIXTURES, GOLDEN, run_python
 from tests.support.scripted import scripted_engine
 
@@ -59,7 +59,7 @@ def test_ray_is_imported_only_when_asked_for():
 @pytest.mark.parametrize("fixture", [*FIXTURES, "template"])
 def test_a_tokenizer_reads_the_same_after_the_trip(fixture):
     with closing(scripted_engine("a", "b") if fixture == "template" else load(GOLDEN / fixture)) as engine:
-        copy = TextSide(*pickle.loads(pickle.dumps(engine.text_parts())))
+        copy = LocalEngine(*pickle.loads(pickle.dumps(engine.text_parts())), engine.scheduler)
         text = "The red " + engine.decode([engine.info.end_token_id or 0], keep_special=True) + " fox"
         for prompt in (text, [{"role": "user", "content": text}]):
             assert copy.prompt_ids(prompt) == engine.prompt_ids(prompt)

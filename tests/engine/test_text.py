@@ -142,7 +142,7 @@ def test_a_template_that_begins_with_the_start_token_gives_exactly_one():
 def test_an_older_llama_file_can_drop_the_space_after_special_tokens():
     older, newer = (HubTokenizer("test", llama_style(metaspace)) for metaspace in (False, True))
     assert older.encode("The</s>Hi") != newer.encode("The</s>Hi")
-    older.space_only_at_the_start()
+    older.place_spaces(None, after_special=False)
     assert older.encode("The</s>Hi") == newer.encode("The</s>Hi")
 
 

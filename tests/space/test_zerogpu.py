@@ -5,6 +5,7 @@ import base64
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -106,6 +107,18 @@ def test_a_client_that_leaves_gives_the_card_back(space, cards):
 
 
 @pytest.mark.slow
+def test_a_call_asks_for_gpu_time_in_step_with_its_length(space, cards):
+    def asked_for(max_tokens):
+        with space.stream("fern", max_tokens=max_tokens) as stream:
+            assert any(chunk.choices[0].delta.content for chunk in stream)
+        wait_until(lambda: cards.all_returned)
+        return int(cards.asked("/schedule")[-1]["durationSeconds"])
+
+    short, usual = asked_for(12), asked_for(512)
+    assert short < usual <= 120 / 3  # of an anonymous visitor's day, with the factor that `spaces` adds
+
+
+@pytest.mark.slow
 def test_past_the_quota_the_cpu_replies(space, cards, models):
     cards.quota_spent = True
     assert space.reply("fern") == greedy_reply(models["fern"])
@@ -148,7 +161,7 @@ def test_the_variable_without_the_package_gets_one_line(monkeypatch, capsys):
 
 def test_replicas_that_would_need_a_card_are_refused(monkeypatch, capsys):
     monkeypatch.setenv("SPACES_ZERO_GPU", "true")
-    monkeypatch.setitem(sys.modules, "spaces", SimpleNamespace(GPU=lambda function: function))
+    monkeypatch.setitem(sys.modules, "spaces", SimpleNamespace(GPU=lambda function, duration: function))
     monkeypatch.setitem(sys.modules, "ray", None)  # whatever happens, no cluster starts
     assert main(["--host", "127.0.0.1", "--device", "cuda", "--ray", "local"]) == 2
     assert "Leave out --ray or --device cuda" in capsys.readouterr().err
@@ -166,5 +179,5 @@ def test_a_workers_error_names_a_file_without_its_folders(models):
     def load_for_gpu(entry, *others):
         return GpuEngine(load(models["moss"], backend="torch"), entry, LoadOptions("cuda"), send)
 
-    with pytest.raises(LoadError, match=r"^Could not read model\.safetensors$"):
-        asyncio.run(score())
+    with ThreadPoolExecutor() as threads, pytest.raises(LoadError, match=r"^Could not read model\.safetensors$"):
+        threads.submit(asyncio.run, score()).result()  # Playwright's loop may be running on this thread
