@@ -60,12 +60,12 @@ class Metrics(Collector):
             GaugeMetricFamily(f"terrarium_{name}", meaning, labels=["model"])
             for name, meaning in (
                 ("model_loaded", "1 if the model is in memory."),
-                ("model_stuck", "1 if the model hung, and has not loaded since."),
+                ("model_stuck", "1 if the model hung, and has not been tried again."),
                 ("model_memory_bytes", "The model's share of the memory budget."),
                 ("prefix_cache_bytes", "State kept for prefix reuse."),
                 ("running_state_bytes", "State set aside for the sequences in the batch."),
                 ("requests_running", "Sequences in the batch."),
-                ("requests_waiting", "Sequences that wait for a place in the batch."),
+                ("requests_waiting", "Sequences that wait to join the batch."),
             )
         ]
         for entry in self._pool.catalog:

@@ -20,7 +20,7 @@ def _address(text: str) -> str:
     return text
 
 
-def _share_of_a_card(text: str) -> float:
+def _share_of_a_gpu(text: str) -> float:
     if not 0 <= (share := number(text)) <= 1:
         raise ValueError("a number from 0 to 1")
     return share
@@ -30,7 +30,7 @@ OPTIONS = (
     Option("--ray", "ADDRESS", _address, "run the models as Ray Serve replicas: local, auto or the head's HOST:PORT"),
     Option("--replicas", "N", whole_number(_MOST_REPLICAS), "with --ray, how many; or the fewest (default: 1)"),
     Option("--max-replicas", "N", whole_number(_MOST_REPLICAS), "with --ray, add replicas under load, up to this many"),
-    Option("--replica-gpus", "SHARE", _share_of_a_card, "with --ray, a replica's share of a GPU, from 0 to 1"),
+    Option("--replica-gpus", "SHARE", _share_of_a_gpu, "with --ray, a replica's share of a GPU, from 0 to 1"),
 )
 
 
@@ -56,6 +56,6 @@ def _check(cluster: ClusterOptions, device: str) -> None:
     if cluster.most_replicas < cluster.replicas:
         raise UsageError(f"--max-replicas must be at least --replicas, which is {cluster.replicas}.")
     if device.startswith("cuda:"):
-        raise UsageError("Ray chooses each replica's card, so with --ray write --device cuda.")
+        raise UsageError("Ray chooses each replica's GPU, so with --ray write --device cuda.")
     if device == "cuda" and cluster.gpus == 0:
         raise UsageError("--device cuda needs a --replica-gpus above 0.")

@@ -48,7 +48,7 @@ OPTIONS = (
         "--cache-memory",
         "SIZE",
         size,
-        "memory that each model may hold for its conversations' state (default: follows the model's size)",
+        "memory that each model may hold for its KV cache (default: follows the model's size)",
     ),
     Option(
         "--stuck-seconds",

@@ -118,7 +118,7 @@ class ModelInfo:
 @dataclass(frozen=True)
 class Activity:
     running: int  # sequences in the batch
-    waiting: int  # sequences that wait for a place in it
+    waiting: int  # sequences that wait to join it
     cache_bytes: int  # state kept for prefix reuse
     state_bytes: int = 0  # set aside for the sequences in the batch
 

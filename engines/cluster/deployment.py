@@ -89,14 +89,14 @@ class Deployment:
 
 
 def _replica_gpus(options: ClusterOptions, setup: ReplicaSetup) -> float:
-    """Unless the host says otherwise, a card each, or an even share if there are more replicas than cards."""
+    """Unless the host says otherwise, a GPU each, or an even share if there are more replicas than GPUs."""
     device = setup.load_options.device
     if options.gpus is not None:
         return options.gpus
     if device not in ("auto", "cuda") or (device, setup.load_options.backend) == ("auto", "native"):
         return 0
-    if cards := ray.cluster_resources().get("GPU", 0):
-        return math.floor(100 / math.ceil(options.most_replicas / cards)) / 100
+    if gpus := ray.cluster_resources().get("GPU", 0):
+        return math.floor(100 / math.ceil(options.most_replicas / gpus)) / 100
     if device == "cuda":
         raise UnsupportedError("--device cuda needs a GPU, and Ray sees none. If it will add some, set --replica-gpus.")
     return 0

@@ -19,7 +19,7 @@ class ClusterOptions:
     replicas: int = 1
     max_replicas: int | None = None  # None: always `replicas`
     threads: int | None = None  # of a replica
-    gpus: float | None = None  # of a replica, where a fraction shares a card; None: follow the device
+    gpus: float | None = None  # of a replica, where a fraction shares a GPU; None: follow the device
 
     @property
     def is_local(self) -> bool:

@@ -44,7 +44,7 @@ class Replica:
             for handler in logging.getLogger().handlers:
                 handler.addFilter(setup.log_filter)
         options = setup.load_options
-        if options.device == "auto" and not gpus:  # it may still see cards that Ray has given to others
+        if options.device == "auto" and not gpus:  # it may still see GPUs that Ray has given to others
             options = replace(options, device="cpu")
         budget = setup.memory_budget or int(total_memory() * DEFAULT_BUDGET_SHARE * _share_of_node(threads, gpus))
         self._pool = ModelPool(Catalog(), options, memory_budget=budget, loader=setup.loader)
