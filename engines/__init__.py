@@ -18,6 +18,7 @@ from engines.errors import (
     SourceError,
     UnsupportedError,
 )
+from engines.files.text import text_pieces
 from engines.load_options import BACKENDS, PRECISIONS, LoadOptions
 from engines.loading import load, load_entry
 from engines.machine import format_bytes
@@ -84,4 +85,5 @@ __all__ = [
     "load",
     "load_entry",
     "start_cluster",
+    "text_pieces",
 ]

@@ -3,9 +3,13 @@
 import codecs
 import io
 import random
+import tracemalloc
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
+from engines import text_pieces
 from evaluation.user_files import UserFileError, decode_text, read_json_lines, read_pieces
 
 TEXT = "Café “olé” costs €3\n\nSecond line\n"
@@ -24,6 +28,32 @@ def test_pieces_split_neither_a_character_nor_a_line_end(encoding):
     assert "".join(pieces) == "🦊猫\n" * 20_000
 
 
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")))
+@example("# coding: cp1252\né")
+@example("Ġ t\nÃ ©\nâĢ Ļ\n" * 3000)
+@example("a\0 \0b\0")
+def test_valid_utf_8_is_read_as_that_whatever_it_holds(text):
+    assert "".join(text_pieces(io.BytesIO(text.encode()))) == text
+
+
+@pytest.mark.parametrize("padding", range(8186, 8194))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_a_wide_character_may_lie_anywhere(encoding, padding):
+    text = ("a fern\n" * 2000)[:padding] + "🦊 and moss"
+    assert decode_text(text.encode(encoding), "a.txt") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_a_large_file_with_its_first_accent_at_the_end_takes_little_memory(encoding):
+    file = io.BytesIO(("The fern unrolls.\n" * 200_000 + TEXT).encode(encoding))
+    tracemalloc.start()
+    try:
+        accents = sum(piece.count("é") for piece in read_pieces(file, "a.txt"))
+        assert (accents, tracemalloc.get_traced_memory()[1] < 1_500_000) == (2, True)
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
@@ -34,11 +64,14 @@ def test_pieces_split_neither_a_character_nor_a_line_end(encoding):
         (codecs.BOM_UTF16_LE + b"a\x00b", "damaged"),
         ("Привет, как дела?".encode("cp1251"), "Save it as UTF-8"),
         ("こんにちは、世界".encode("shift_jis"), "Save it as UTF-8"),
-        ("Mały żółw".encode("cp1250"), "Save it as UTF-8"),
-        ("un café noir".encode("mac_roman"), "Save it as UTF-8"),
+        ("Zażółć gęślą jaźń, to jest długie zdanie".encode("cp1250"), "Save it as UTF-8"),
+        ("It’s a “test” of the café".encode("mac_roman"), "Save it as UTF-8"),
+        (b"hello\0world!", "not a text file"),
+        (("The café is open. " * 2000).encode() + b"\xe9", "damaged"),
+        (codecs.BOM_UTF8 + "The café is open.".encode("cp1252"), "damaged"),
         ("café ".encode() + b"\xe9", "Save it as UTF-8"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_what_cannot_be_read_for_certain_is_refused(data, cause):
     with pytest.raises(UserFileError, match=f"^mine.txt .*{cause}"):
