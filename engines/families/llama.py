@@ -36,7 +36,7 @@ def build(files: ModelFiles) -> Blueprint:
     head_dim = config.integer("head_dim", 128 if kind == "qwen3" else width // heads)
     context, epsilon = config.integer("max_position_embeddings", 2048), config.number("rms_norm_eps", 1e-6)
     layout.refuse_features(config, _UNIMPLEMENTED)
-    windows = _read_windows(config, kind, depth)
+    windows = _read_windows(config, kind, min(depth, len(files.weights.tensors)))  # a wild count must take no memory
     activation = layout.read_activation(config, "hidden_act", "silu")
     rotary = layout.read_rotary(config, head_dim, context)
     attention_bias, mlp_bias = config.flag("attention_bias"), config.flag("mlp_bias")
