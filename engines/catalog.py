@@ -13,7 +13,7 @@ from engines.entry import CatalogEntry
 from engines.errors import RequestError, SourceError
 from engines.files.text import read_text
 from engines.remote.endpoint import ENDPOINT_KEYS, Endpoint, read_endpoint
-from engines.runs import expand_run
+from engines.runs import Listing
 from engines.settings import Sampling
 
 log = logging.getLogger(__name__)
@@ -31,13 +31,19 @@ class Catalog:
         self._sources: dict[str, CatalogEntry] = {}  # as they were given, where a training run is one entry
         for entry in entries:
             self._sources.setdefault(entry.id, entry)
+        self._listings: dict[str, Listing] = {}
         self._changing = threading.Lock()
         self.refresh()
 
     def refresh(self) -> None:
-        """Look for new checkpoints in training runs."""
+        """Look for new checkpoints in training runs. A run is listed again only if it has changed."""
         with self._changing:
-            entries = {entry.id: entry for source in self._sources.values() for entry in expand_run(source)}
+            listed = self._listings.items()
+            kept = {key: old for key, old in listed if old.source is self._sources.get(key) and old.holds()}
+            if kept and len(kept) == len(listed) == len(self._sources):
+                return
+            self._listings = {key: kept.get(key) or Listing(source) for key, source in self._sources.items()}
+            entries = {entry.id: entry for listing in self._listings.values() for entry in listing.entries}
             aliases = {alias: entry for entry in reversed(entries.values()) for alias in entry.aliases}
             self._by_name, self._entries = aliases | entries, entries
 

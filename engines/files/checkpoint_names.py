@@ -54,7 +54,7 @@ _STEPS = (
 )
 _SCORE = re.compile(r"(?i)[_-]?(val_?)?(loss|acc|ppl|bpb)[_=-]?\d+\.\d+")
 _QUANTISATION = re.compile(r"(?i)(b?fp?\d+|[it]?q\d\w*)\.gguf$")  # model-f16.gguf is not step 16
-_SETTLING_SECONDS = 5
+SETTLING_SECONDS = 5
 
 
 def is_checkpoint(name: str) -> bool:
@@ -112,7 +112,7 @@ def is_whole(path: Path) -> bool:
             h5py.File(path, "r").close()
             return True
         if start.startswith(b"\x80"):  # torch's old format has no end mark
-            return time.time() - path.stat().st_mtime > _SETTLING_SECONDS
+            return time.time() - path.stat().st_mtime > SETTLING_SECONDS
         return zipfile.is_zipfile(path)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, zipfile.BadZipFile):
         return False

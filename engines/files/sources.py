@@ -10,8 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from engines.errors import CheckpointError, EngineError, SourceError
+from engines.errors import CheckpointError, EngineError, NotEnoughMemoryError, SourceError
 from engines.files.checkpoint_names import checkpoints_among, may_hold_a_model
+from engines.files.stamps import require_unchanged, stamp
+from engines.machine import format_bytes, free_memory
 
 T = TypeVar("T")
 _LFS_POINTER = b"version https://git-lfs"
@@ -66,11 +68,12 @@ class Source(ABC):
 
     def _read(self, name: str, reader: Callable[[Path], T]) -> T:
         path, file = self.path(name), self.describe(name)
+        before = stamp(path)
         try:
             with path.open("rb") as stream:
                 start = stream.read(len(_LFS_POINTER))
         except OSError as error:
-            raise SourceError(f"{file} cannot be opened: {error.strerror}. Check its permissions.") from error
+            raise unreadable(file, error) from error
         if not start:
             raise CheckpointError(f"{file} is empty. Copy or download it again.")
         if start == _LFS_POINTER:
@@ -84,12 +87,15 @@ class Source(ABC):
             raise CheckpointError(
                 f"{file} is truncated or damaged ({cause or type(error).__name__}). Mend it, or get it again."
             ) from error
+        finally:
+            require_unchanged([before])
 
 
 class Folder(Source):
     def __init__(self, folder: Path) -> None:
         self.root, self.label = folder, f"the folder {folder.name}"
-        self._paths = dict(_files_in(folder))
+        self.folders: list[str] = []  # that were listed, each ending in a slash but the top one
+        self._paths = dict(_files_in(folder, self.folders))
         self.names = self._paths.keys()
 
     def path(self, name: str) -> Path:
@@ -122,17 +128,33 @@ class Folder(Source):
         return super().describe(path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else name)
 
 
+def unreadable(file: str, error: OSError) -> SourceError:
+    if isinstance(error, FileNotFoundError):
+        return SourceError(f"{file} is gone. Restore it, or try again once it has been saved.")
+    return SourceError(f"{file} cannot be opened: {error.strerror}. Check its permissions.")
+
+
+def require_memory(file: str, size: int) -> None:
+    """Weights are read before the pool reserves memory. They are never mapped: a save would then kill the process."""
+    if size > (free := free_memory()):
+        raise NotEnoughMemoryError(
+            f"{file} needs {format_bytes(size)} while it loads, and only {format_bytes(free)} is free. "
+            "Close other programs, or choose a smaller model."
+        )
+
+
 def has_code(folder: Path) -> bool:
     """Whether it looks like one project. A home folder, or one that merely holds projects, does not."""
     patterns = ("*.py", "*/__init__.py", "model/*.py", "models/*.py", "src/*.py")
     return folder != Path.home() and any(any(folder.glob(pattern)) for pattern in patterns)
 
 
-def _files_in(folder: Path) -> Iterator[tuple[str, Path]]:
+def _files_in(folder: Path, listed: list[str]) -> Iterator[tuple[str, Path]]:
     """Nearest first. The deeper levels are bounded, so that a folder of training data stays cheap."""
     waiting, deep_entries = deque([""]), 0
     while waiting and deep_entries < _MOST_DEEP_ENTRIES:
         depth = (inner := waiting.popleft()).count("/")
+        listed.append(inner)
         with suppress(OSError), os.scandir(folder / inner) as listing:
             entries = list(islice(listing, None if depth < _NEAR else _MOST_DEEP_ENTRIES // 10))
             deep_entries += len(entries) * (depth >= _NEAR)

@@ -1,10 +1,12 @@
-"""Tells whether a checkpoint has been saved again since it was read."""
+"""Tells whether a checkpoint has been saved again while or since it was read."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from engines.files.checkpoint_names import is_whole
+from engines.errors import SourceError
+from engines.files.checkpoint_names import SETTLING_SECONDS, is_whole
 
 
 class Stamp(NamedTuple):
@@ -21,8 +23,18 @@ def stamp(path: Path) -> Stamp | None:
     return Stamp(path, status.st_mtime_ns, status.st_size)
 
 
-def whole_stamp(path: Path) -> Stamp | None:
-    return stamp(path) if is_whole(path) else None
+def require_unchanged(stamps: Iterable[Stamp | None]) -> None:
+    """After reading, since what was read may otherwise be partly old and partly new."""
+    for old in filter(None, stamps):
+        if stamp(old.path) != old:
+            raise SourceError(f"{old.path.name} changed while it was being read. Try again once it has been saved.")
+
+
+def await_later_shards(stamps: Sequence[Stamp]) -> None:
+    """Shards are saved in order. If an earlier one is the newest, the rest may be about to follow."""
+    times = [each.modified / 1e9 for each in stamps]
+    if times and times[-1] < max(times) and 0 <= (age := time.time() - max(times)) < SETTLING_SECONDS:
+        time.sleep(SETTLING_SECONDS - age)
 
 
 def saved_again(stamps: Iterable[Stamp]) -> bool:
