@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
+from engines.cached import cached
 from engines.entry import CatalogEntry
 from engines.errors import RequestError
 from engines.foreign.cache_check import logit_gap
@@ -28,11 +28,11 @@ class Subject:
         self.text = "".join(character for character in text if character not in self.unknown)
         self.ids = engine.encode(self.text, parse_special=False)[: min(_MOST_TOKENS, self.info.context_length)]
 
-    @cached_property
+    @cached
     def logits(self) -> np.ndarray:
         return self.forward(self.ids)
 
-    @cached_property
+    @cached
     def special_ids(self) -> list[int]:
         """Those that are spelled like a start token come first."""
         special = self.engine.text_parts()[1].tokenizer.special  # type: ignore[attr-defined]

@@ -4,6 +4,7 @@ import logging
 import sys
 import threading
 from collections import deque
+from contextlib import suppress
 
 from engines.decoding.jobs import Job
 from engines.decoding.loop import SHARED_LOOP, ComputeLoop
@@ -250,7 +251,9 @@ class Scheduler:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Torch reports it as a RuntimeError, and mmap as an OSError."""
-    text = str(error).lower()
+    text = ""
+    with suppress(BaseException):  # a user's exception may fail even at this
+        text = str(error).lower()
     return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
 
 

@@ -1,9 +1,10 @@
 """A PEFT LoRA adapter and its base, as the one model that they make."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import PurePosixPath
 
+from engines.cached import cached
 from engines.files import manifest
 from engines.files.adapter_settings import AdapterSettings
 from engines.files.checkpoints import read_checkpoint
@@ -76,17 +77,17 @@ class AdapterFiles(ViewedFiles):
         super().fetch_checkpoint()
         return self.source.base.fetch_checkpoint()
 
-    @cached_property
+    @cached
     def weights(self) -> Weights:
         return self._merged[0]
 
-    @cached_property
+    @cached
     def _adapter(self) -> Adapter:
         own, (name,) = self._opened.source, self._opened.fetch_checkpoint()
         tensors = own.read(name, partial(read_checkpoint, trusted=self.entry.trusted)).tensors
         return Adapter(own.describe(name), tensors, self.source.settings)
 
-    @cached_property
+    @cached
     def _merged(self) -> tuple[Weights, dict[str, object]]:
         adapter, base = self._adapter, self.source.base
         merged = adapter.merged_into(base.weights, base.config("config.json"))

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
 from typing import Any
 
 from torch import Tensor
 
+from engines.cached import cached
 from engines.errors import EngineError
 from engines.files.shapes import Outline, block_counts, misfits, outline
 from engines.finding import names
@@ -95,7 +95,7 @@ class Fit:
                 return
             self.solved.update([changes[distances.index(min(distances))]])
 
-    @cached_property
+    @cached
     def contradicted(self) -> list[Value]:
         """What the shapes showed to be wrong. A vocabulary comes from the data, whatever the settings say."""
         stated = self.stated
@@ -105,7 +105,7 @@ class Fit:
             if stated[name].value not in (UNKNOWN, value) and not names.VOCABULARY.fullmatch(name)
         ]
 
-    @cached_property
+    @cached
     def questions(self) -> list[str]:
         """The settings that nothing settles. A source that is wrong about one size is not believed about the heads."""
         discredited = {each.source for each in self.contradicted}

@@ -15,7 +15,6 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -23,6 +22,7 @@ import torch
 
 from engines.errors import UnsupportedError
 from engines.scripts.effects import writes
+from engines.scripts.importing import import_installed, is_folders, is_installed
 from engines.scripts.reading import Code, words_in
 from engines.scripts.slices import (
     DEFINITIONS,
@@ -69,7 +69,7 @@ class Scripts:
         module = re.sub(rf"^{_PREFIX}\w+:", "", module).replace("/", ".")  # as `deploy` saves it again
         if module != "__main__" and (file := self.code.locate("", module)) and file.endswith(".py"):
             files = [file]
-        elif module == "__main__" or not (module in sys.modules or find_spec(module.partition(".")[0])):
+        elif module == "__main__" or not is_installed(module.partition(".")[0]):
             files = [f for f in self.code.nodes if module == "__main__" or f.endswith(f"/{module.split('.')[-1]}.py")]
         else:
             return None
@@ -227,11 +227,10 @@ class Script:
     ) -> ModuleType:
         top = name.partition(".")[0]
         place = self._code.locate(self.name, name, level)
-        # As in Python, a folder without __init__.py gives way to an installed package.
-        if place is not None and (level or place.endswith(".py") or not _is_installed(top)):
+        if place is not None and (level or is_folders(place, top)):
             self._scripts.used_files.add(place)
             return self._scripts.module(place if fromlist else self._code.locate(self.name, top) or place)
-        module = builtins.__import__(name, globals, locals, fromlist or (), level)
+        module = import_installed("." * level + name, fromlist)
         self._scripts.packages |= {top} - sys.stdlib_module_names
         return module
 
@@ -309,7 +308,3 @@ class _Adapter(ast.NodeTransformer):
             return ast.copy_location(ast.Constant("cpu"), node)
         path = isinstance(node.value, str) and self._script.file_named(node.value)
         return ast.copy_location(ast.Constant(path), node) if path else node
-
-
-def _is_installed(package: str) -> bool:
-    return package in sys.modules or bool((spec := find_spec(package)) and spec.origin)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
+from engines.cached import cached
 from engines.errors import RequestError, UnsupportedError
 from engines.text.tokenizer import Parts, Reader, Tokenizer
 
@@ -80,7 +80,7 @@ class OwnTokenizer(Tokenizer):
 
         return read
 
-    @cached_property
+    @cached
     def longest_token(self) -> int:
         return _LONGEST_TOKEN
 

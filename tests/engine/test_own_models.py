@@ -240,18 +240,13 @@ def test_an_exception_fails_that_request_alone_and_shows_the_host_their_line(tmp
         ("def build(folder):\n  return (", "not valid Python.*line 2"),
         ("import no_such_thing\ndef build(folder): ...", r"no module no_such_thing\) in model\.py, line 1"),
         ("import sys\nsys.exit()\ndef build(folder): ...", r"SystemExit in model\.py, line 2"),
-        (
-            "import torch\nclass M(torch.nn.Module):\n def forward(self, ids): import chars\n"
-            "def build(folder): return M()",
-            "import chars at the top",
-        ),
         ("def build(folder): ...", r"build\(\) returned NoneType"),
         (
             "import torch\ndef build(folder): return torch.nn.Unflatten(1, (1, 1, -1))",
             r"should return logits \[B, T, V\]",
         ),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_broken_model_file_names_its_fault(code, cause, tmp_path):
     with pytest.raises(LoadError, match=cause):
