@@ -30,7 +30,7 @@ class Checkpoint(NamedTuple):
 def read_checkpoint(path: Path, trusted: bool = False, find_class: FindClass | None = None) -> Checkpoint:
     suffix = path.suffix.lower()
     if suffix == ".safetensors":
-        found = Checkpoint(load_file(path), {})
+        found = Checkpoint(load_file(path, backend="pread"), {})
     elif suffix == ".npz":
         found = Checkpoint(_read_npz(path), {})
     elif suffix == ".h5":

@@ -2,23 +2,23 @@
 
 import json
 from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import gguf
 
-from engines.errors import NotEnoughMemoryError
+from engines.cached import cached
 from engines.files import manifest
 from engines.files.gguf_network import GgufNetwork
-from engines.files.gguf_reader import read_gguf
+from engines.files.gguf_reader import read_gguf, read_tensor
 from engines.files.gguf_text import GgufText
 from engines.files.model_files import ModelFiles
-from engines.files.sources import Source, T
+from engines.files.sources import Source, T, require_memory
+from engines.files.stamps import Stamp, require_unchanged, stamp
 from engines.files.views import View, ViewedFiles
 from engines.files.weights import Weights
-from engines.machine import format_bytes, free_memory
 
 _DERIVED = {
     "config.json": "metadata",
@@ -37,6 +37,7 @@ class GgufView(View):
         self._file, self._derived = file, _DERIVED.keys() - beside
         places = dict.fromkeys(self._derived, (own, file)) | {name: (own, name) for name in beside}
         super().__init__(own, places, [file])
+        self.stamp: Stamp | None = None  # from before its metadata was read
 
     def describe(self, name: str) -> str:
         file = super().describe(name)
@@ -53,12 +54,14 @@ class GgufView(View):
 
         return super().read(name, read_derived)
 
-    @cached_property
+    @cached
     def contents(self) -> tuple[GgufNetwork, GgufText, str]:
         """The last is the file's quantisation, by name."""
-        name = self.own.describe(self._file)
-        metadata, tensors = self.own.read(self._file, read_gguf)
-        return GgufNetwork(name, metadata, tensors), GgufText(name, metadata), _quantisation(metadata, tensors)
+        own, file = self.own, self._file
+        name, self.stamp = own.describe(file), stamp(own.path(file))
+        metadata, tensors = own.read(file, read_gguf)
+        network = GgufNetwork(name, metadata, tensors, lambda tensor: own.read(file, partial(read_tensor, tensor)))
+        return network, GgufText(name, metadata), _quantisation(metadata, tensors)
 
     def _derive(self, name: str) -> str:
         network, text, _ = self.contents
@@ -75,18 +78,15 @@ class GgufFiles(ViewedFiles):
     def __init__(self, opened: ModelFiles) -> None:
         super().__init__(opened, GgufView(opened.source, opened.checkpoint, opened.manifest.tokenizer))
 
-    @cached_property
+    @cached
     def weights(self) -> Weights:
         self.fetch_checkpoint()
         network, _, quantisation = self.source.contents
         name = f"{self.source.describe(self.checkpoint)} (GGUF, {quantisation})"
-        # A small file may hold a large model, and memory is reserved only once the weights have been read.
-        if (needed := network.expanded_bytes) > (free := free_memory()):
-            raise NotEnoughMemoryError(
-                f"{name} expands to {format_bytes(needed)} while it loads, and {format_bytes(free)} is free. "
-                "Use a smaller model; a smaller quantisation of this one expands to the same size."
-            )
-        return Weights(name, network.tensors(), {})
+        require_memory(name, network.expanded_bytes)
+        weights = Weights(name, network.tensors(), {})
+        require_unchanged([self.source.stamp])
+        return weights
 
 
 def _quantisation(metadata: dict[str, Any], tensors: list[gguf.ReaderTensor]) -> str:

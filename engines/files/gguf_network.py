@@ -1,19 +1,21 @@
 """A GGUF file's network as transformers would have saved it: its `config.json`, and its tensors' names and layout."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gguf
 import numpy as np
 import torch
 from gguf import GGMLQuantizationType as Kind
+from gguf import ReaderTensor as Stored
 from torch import Tensor
 
 from engines.errors import UnsupportedError
 from engines.files.config import Config
 from engines.files.weights import Weights
 
+Read = Callable[[Stored], np.ndarray]
 _LLAMA = {
     "token_embd": "model.embed_tokens",
     "output_norm": "model.norm",
@@ -58,8 +60,8 @@ _ROWS_AT_ONCE = 2048  # of a quantised matrix, which the package expands to floa
 
 
 class GgufNetwork:
-    def __init__(self, name: str, metadata: Mapping[str, Any], tensors: Sequence[gguf.ReaderTensor]) -> None:
-        self._name, self._stored = name, {tensor.name: tensor for tensor in tensors}
+    def __init__(self, name: str, metadata: Mapping[str, Any], tensors: Sequence[Stored], read: Read) -> None:
+        self._name, self._read, self._stored = name, read, {tensor.name: tensor for tensor in tensors}
         self._architecture = architecture = str(metadata.get("general.architecture"))
         if metadata.get("general.type") == "adapter":
             raise UnsupportedError(f"{name} is a LoRA adapter. Load the PEFT folder that it was converted from.")
@@ -110,8 +112,8 @@ class GgufNetwork:
 
     @property
     def expanded_bytes(self) -> int:
-        """What `tensors` allocates; unquantised ones stay mapped from the file."""
-        return sum(2 * tensor.n_elements for tensor in self._stored.values() if tensor.tensor_type not in _PLAIN)
+        """What `tensors` allocates."""
+        return sum(x.n_bytes if x.tensor_type in _PLAIN else 2 * x.n_elements for x in self._stored.values())
 
     def tensors(self) -> dict[str, Tensor]:
         """One that has no name in transformers keeps its own, and the family then refuses it."""
@@ -148,16 +150,16 @@ class GgufNetwork:
             raise Weights(self._name, {}, {}).refusal([f"{_DIVISORS} is {list(divisors.shape)}"])
         return {"rope_type": "divided", "divisors": divisors.tolist()}
 
-    def _values(self, stored: gguf.ReaderTensor) -> Tensor:
+    def _values(self, stored: Stored) -> Tensor:
         """Quantised weights become float16, in half the memory. That rounding is far finer than their own."""
         if stored.tensor_type in _PLAIN:
-            return torch.from_numpy(stored.data).view(_PLAIN[stored.tensor_type])
+            return torch.from_numpy(self._read(stored)).view(_PLAIN[stored.tensor_type])
         values = torch.empty(stored.shape.tolist()[::-1], dtype=torch.float16)
-        rows, blocks = values.view(-1, values.shape[-1]), stored.data.reshape(-1, stored.data.shape[-1])
+        rows, blocks = values.view(-1, values.shape[-1]), self._read(stored).reshape(-1, stored.data.shape[-1])
         try:
             for start in range(0, len(rows), _ROWS_AT_ONCE):
                 part = slice(start, start + _ROWS_AT_ONCE)
-                rows[part] = torch.from_numpy(gguf.dequantize(np.asarray(blocks[part]), stored.tensor_type))
+                rows[part] = torch.from_numpy(gguf.dequantize(blocks[part], stored.tensor_type))
         except NotImplementedError as error:
             raise UnsupportedError(
                 f"{self._name} stores {stored.name} as {stored.tensor_type.name}, which the gguf package cannot "

@@ -1,9 +1,8 @@
-"""Reads a GGUF file's metadata and maps its tensors, through the `gguf` package."""
+"""Reads a GGUF file's metadata and its list of tensors, through the `gguf` package."""
 
-import re
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import gguf
 import numpy as np
@@ -13,32 +12,44 @@ from engines.errors import UnsupportedError
 
 
 class Reader(gguf.GGUFReader):
-    """The package makes NumPy objects for every token and merge, which is slow and large for a whole vocabulary."""
+    """Reads where the package would map the file. A tensor's `data` gives only its shape and type."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._size, self.data_offset = file, file.seek(0, 2), None
+        super().__init__(file.name)
+        del self.data
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> np.ndarray:
+        kind = np.dtype(dtype).newbyteorder(override_order or self.byte_order)
+        if offset + (size := kind.itemsize * int(count)) > self._size:
+            raise ValueError("it ends before its tensors do" if self.data_offset else "it ends within its metadata")
+        if self.data_offset:
+            return np.broadcast_to(np.zeros((), kind), int(count))
+        self._file.seek(offset)
+        return np.frombuffer(self._file.read(size), kind)
 
     def _get_field_parts(self, start: int, kind: int) -> tuple[int, list[Any], list[int], list[GGUFValueType]]:
+        """The package makes NumPy objects for every token and merge, which is slow and large for a vocabulary."""
         if kind != GGUFValueType.ARRAY or self.endianess != gguf.GGUFEndian.LITTLE:
             return super()._get_field_parts(start, kind)
-        data, end = memoryview(self.data), start + 12
-        item, count = struct.unpack_from("<IQ", data, start)
-        if count > len(data):
+        self._file.seek(start)
+        item, count = struct.unpack("<IQ", self._file.read(12))
+        if count > self._size:
             raise ValueError("a list is longer than the file")
-        parts: list[Any] = []
         if item == GGUFValueType.STRING:
-            for _ in range(count):
-                (length,) = struct.unpack_from("<Q", data, end)
-                end += 8 + length
-                parts.append(data[end - length : end])
+            lengths = (struct.unpack("<Q", self._file.read(8))[0] for _ in range(count))
+            parts: list[Any] = [memoryview(self._file.read(min(length, self._size))) for length in lengths]
         elif dtype := self.gguf_scalar_to_np.get(item):
-            parts.append(np.frombuffer(data, dtype, count, end))
-            end += parts[0].nbytes
+            parts = [self._get(start + 12, dtype, count)]
         else:
             return super()._get_field_parts(start, kind)
-        return end - start, parts, list(range(len(parts))), [GGUFValueType.ARRAY, GGUFValueType(item)]
+        return self._file.tell() - start, parts, list(range(len(parts))), [GGUFValueType.ARRAY, GGUFValueType(item)]
 
 
 def read_gguf(path: Path) -> tuple[dict[str, Any], list[gguf.ReaderTensor]]:
     try:
-        reader = Reader(path, "c")  # torch wants memory that it could write to
+        with path.open("rb") as file:
+            reader = Reader(file)
     except struct.error as error:
         raise ValueError("it ends within its metadata") from error
     except ValueError as error:
@@ -47,9 +58,7 @@ def read_gguf(path: Path) -> tuple[dict[str, Any], list[gguf.ReaderTensor]]:
                 f"{path.name} is of a GGUF version or a quantisation that the gguf package cannot read ({error}). "
                 "Use another file of this model, such as its Q8_0."
             ) from error
-        raise ValueError(
-            "it ends before its tensors do" if re.search("reshape|divisor", str(error)) else error
-        ) from error
+        raise
     if reader.endianess != gguf.GGUFEndian.LITTLE:
         raise UnsupportedError(f"{path.name} is big-endian. Convert it with gguf-convert-endian.")
     metadata = {key: field.contents() for key, field in reader.fields.items()}
@@ -58,9 +67,14 @@ def read_gguf(path: Path) -> tuple[dict[str, Any], list[gguf.ReaderTensor]]:
     return metadata, reader.tensors
 
 
+def read_tensor(tensor: gguf.ReaderTensor, path: Path) -> np.ndarray:
+    return np.fromfile(path, tensor.data.dtype, tensor.data.size, offset=tensor.data_offset).reshape(tensor.data.shape)
+
+
 def is_whole_gguf(path: Path) -> bool:
     try:
-        Reader(path)
+        with path.open("rb") as file:
+            Reader(file)
     except (ValueError, LookupError, struct.error):
         return False
     return True

@@ -61,7 +61,7 @@ class Adapter:
 
 
 class _Merge:
-    """Never writes into a tensor: the base's are mapped from its file, and a tied one has two names."""
+    """Never writes into a tensor: a tied one has two names."""
 
     def __init__(self, adapter: Adapter, base: Weights, config: Config) -> None:
         self._adapter, self._base, self._config = adapter, base, config

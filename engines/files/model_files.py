@@ -1,9 +1,10 @@
 """The files of one model, as its family sees them."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path, PurePosixPath
 
+from engines.cached import cached
 from engines.catalog import HUB_SOURCE
 from engines.entry import CatalogEntry
 from engines.errors import CheckpointError, LoadError, SourceError
@@ -11,8 +12,8 @@ from engines.files.checkpoint_names import INDEX, OUTPUT_FOLDER, SHARD, SUFFIXES
 from engines.files.checkpoints import read_checkpoint
 from engines.files.config import Config, parse_config
 from engines.files.manifest import read_manifest
-from engines.files.sources import Folder, Source, has_code
-from engines.files.stamps import Stamp, stamp
+from engines.files.sources import Folder, Source, has_code, require_memory
+from engines.files.stamps import Stamp, await_later_shards, require_unchanged, stamp
 from engines.files.tokenizers import ANY_TOKENIZER, find_tokenizer, read_tokenizer
 from engines.files.weights import Weights, listed
 from engines.protocol import Progress
@@ -51,11 +52,11 @@ class ModelFiles:
         self.tokenizer_files: set[str] = set()  # those of the source that the tokenizer was made from
         self.borrowed: dict[str, Path] = {}  # or those of another folder
 
-    @cached_property
+    @cached
     def code(self) -> Code:
         return Code(self.source)
 
-    @cached_property
+    @cached
     def scripts(self) -> Scripts:
         """Looking a name up in one runs code, so it is only for a trusted source."""
         assert self.entry.trusted
@@ -74,7 +75,7 @@ class ModelFiles:
         """False if the weights are left to `build`."""
         return self.has_checkpoint and not self.manifest.loads_itself
 
-    @cached_property
+    @cached
     def checkpoint(self) -> str:
         """The name of the file that holds the weights, or that lists their shards."""
         names = self.source.names
@@ -111,13 +112,18 @@ class ModelFiles:
                 self.source.path(name)
         if isinstance(self.source, Folder) and not self.stamps:  # before they are read, so that no change is missed
             self.stamps += filter(None, (stamp(self.source.path(name)) for name in shards))
+            await_later_shards(self.stamps)
         return shards
 
-    @cached_property
+    @cached
     def weights(self) -> Weights:
         find_class = self.scripts.find_class if self.entry.trusted else None
         read = partial(read_checkpoint, trusted=self.entry.trusted, find_class=find_class)
-        parts = [self.source.read(shard, read) for shard in self.fetch_checkpoint()]
+        shards = self.fetch_checkpoint()
+        whole = [self.source.path(name) for name in shards if name.endswith(".safetensors")]
+        require_memory(self.source.describe(self.checkpoint), sum(each.size for each in map(stamp, whole) if each))
+        parts = [self.source.read(shard, read) for shard in shards]
+        require_unchanged(self.stamps)
         tensors = {key: tensor for part in parts for key, tensor in part.tensors.items()}
         weights = Weights(self.source.describe(self.checkpoint), tensors, parts[0].extras if parts else {})
         if parts:

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from engines.blueprint import Blueprint
 from engines.errors import CheckpointError, UnsupportedError
 from engines.files import transformers_layout as layout
+from engines.files.checkpoint_names import is_checkpoint
 from engines.files.model_files import ModelFiles
+from engines.files.stamps import require_unchanged, stamp
 from engines.finding.context import find_context
 from engines.finding.fitting import SHAPES, Fit
 from engines.finding.questions import plain_settings
@@ -38,7 +41,11 @@ def built_blueprint(files: ModelFiles, code: ModuleType, device: torch.device, p
     folder = files.source.path(user_code.NAME).parent
     if files.loads_checkpoint:
         files.fetch_checkpoint()
-    built = build_undrawn(partial(code.build, folder)) if files.loads_checkpoint else code.build(folder)
+        built = _unmapped(build_undrawn(partial(code.build, folder)))
+    else:
+        stamps = [stamp(files.source.root / name) for name in files.source.names if is_checkpoint(name)]
+        built = _unmapped(code.build(folder))
+        require_unchanged(stamps)
     if not isinstance(built, torch.nn.Module) and not keras_model.is_keras(built):
         raise UnsupportedError(f"build() returned {type(built).__name__}. Return a torch module or a Keras model.")
     step = getattr(built, "step", None) or getattr(code, "step", None)
@@ -49,6 +56,7 @@ def built_blueprint(files: ModelFiles, code: ModuleType, device: torch.device, p
         model = keras_model.adapt(built, step, folder, window)
         if files.loads_checkpoint:
             keras_model.load_weights(built, files)
+            require_unchanged(files.stamps)  # Keras reads the file again
     else:
         if files.loads_checkpoint:
             torch_module.load_weights(built, files.weights)
@@ -73,6 +81,15 @@ def found_blueprint(files: ModelFiles, found: Found, device: torch.device, preci
     if not is_causal(model.on_tensors, device):
         files.doubts.append("Its predictions depend on later tokens, so it may need a mask that was not given to it.")
     return _blueprint(files, module, model, (origin, *(_sizes(fit) if fit else ()), context), has_build=False)
+
+
+def _unmapped(built: Any) -> Any:
+    """If `build` mapped a file, saving over that would change the model or kill the process."""
+    for module in built.modules() if isinstance(built, torch.nn.Module) else ():
+        for x in tree_leaves(vars(module)):
+            if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.untyped_storage().resizable():
+                x.data = x.data.clone()
+    return built
 
 
 def _adapted(

@@ -200,10 +200,6 @@ def _standing(fit: Fit, rank: Rank, untrained: bool) -> tuple[int, ...]:
 def _unpickled(module: torch.nn.Module) -> torch.nn.Module:
     while isinstance(module, torch.nn.DataParallel) or hasattr(module, "_orig_mod"):
         module = next(module.children())
-    owned = [*module.parameters(), *module.buffers()]
-    loose = [x for inner in module.modules() for x in vars(inner).values() if isinstance(x, torch.Tensor)]
-    for tensor in (*owned, *loose):
-        tensor.data = tensor.data.clone()  # a mapped file that is saved over would kill the process
     with suppress(Exception):  # the first forward pass says what is wrong
         return predictor(module.float().eval())[0]
     return module

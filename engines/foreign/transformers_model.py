@@ -61,8 +61,6 @@ def transformers_blueprint(
     misfits = [f"{key} is {kind}" for kind in ("missing", "unexpected") for key in sorted(report[f"{kind}_keys"])]
     if misfits := misfits + [f"{key} has another shape" for key, *_ in report["mismatched_keys"]]:
         raise files.weights.refusal(misfits)
-    for tensor in (*module.parameters(), *module.buffers()):
-        tensor.data = tensor.data.to(device, copy=True)  # a mapped file that is saved over would kill the process
     last_only = {"logits_to_keep": 1} if "logits_to_keep" in inspect.signature(module.forward).parameters else {}
 
     def step(ids: torch.Tensor, cache: Any) -> tuple[Any, Any]:
@@ -78,16 +76,19 @@ def transformers_blueprint(
 
 
 def _loader(files: ModelFiles, folder: Path, runs_code: bool) -> Callable[..., Any]:
-    """It is given our tensors. From a folder it would take the usual file, whichever was chosen, and merge nothing."""
+    """It is given our tensors. From a folder it would map the usual file, whichever was chosen, and merge nothing."""
     import transformers
 
-    if runs_code:  # which it finds only by the folder
-        return partial(transformers.AutoModelForCausalLM.from_pretrained, folder, trust_remote_code=True)
     stated = files.config("config.json").values
     changed = {key: stated[key] for key in ("vocab_size", "tie_word_embeddings") if key in stated}  # by an adapter
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **changed)
-    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    if kind.config_class is config.sub_configs.get("text_config"):  # the language model within a larger one
+    config = transformers.AutoConfig.from_pretrained(
+        folder, trust_remote_code=runs_code, local_files_only=True, **changed
+    )
+    if runs_code and (own := stated["auto_map"].get("AutoModelForCausalLM")):
+        kind = transformers.dynamic_module_utils.get_class_from_dynamic_module(own, folder, local_files_only=True)
+    else:
+        kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    if kind.config_class is config.sub_configs.get("text_config", ...):  # the language model within a larger one
         config = config.get_text_config()
     return partial(kind.from_pretrained, None, config=config, state_dict=dict(files.weights.tensors))
 

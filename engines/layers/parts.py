@@ -26,7 +26,7 @@ class Constant:
     """A tensor that stays in float32 at every precision."""
 
     def __init__(self, tensor: Tensor) -> None:
-        # A copy, so that nothing keeps the checkpoint's file mapped.
+        # A copy, so that a view does not keep a larger tensor alive.
         self.tensor = tensor.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
 
 

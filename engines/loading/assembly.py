@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,10 +15,11 @@ from engines.blueprint import Blueprint
 from engines.compiler.refusal import Refusal
 from engines.decoding.scheduler import is_out_of_memory
 from engines.entry import CatalogEntry
-from engines.errors import CheckpointError, EngineError, NotEnoughMemoryError, UnsupportedError
+from engines.errors import CheckpointError, EngineError, LoadError, NotEnoughMemoryError, UnsupportedError
 from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, builder, detect
 from engines.files.model_files import ModelFiles
 from engines.files.opening import open_files
+from engines.files.sources import unreadable
 from engines.finding.own import built_blueprint, found_blueprint
 from engines.finding.search import CodeNotUsed, find_model
 from engines.foreign import user_code
@@ -30,6 +32,7 @@ from engines.loading.starting import LESS_MEMORY, Running, Starter
 from engines.local import LocalEngine
 from engines.machine import compute_threads, return_memory
 from engines.protocol import ModelInfo, Progress
+from engines.scripts.blame import blamed
 from engines.settings import BASE_DEFAULTS
 from engines.text.prompts import Prompter
 
@@ -41,13 +44,16 @@ def assemble(
 ) -> LocalEngine:
     torch.set_num_threads(min(torch.get_num_threads(), compute_threads()))
     try:
-        engine = _assemble(entry, Starter(entry.name, options, report, reserve))
+        with blamed(Path(entry.source), LoadError, passing=Exception):  # the search and the compiler catch no more
+            engine = _assemble(entry, Starter(entry.name, options, report, reserve))
     except Exception as error:
+        if isinstance(error, FileNotFoundError) and error.filename:
+            raise unreadable(f"{Path(error.filename).name} of {entry.name}", error) from error
         if isinstance(error, EngineError) or not is_out_of_memory(error):
             raise
         raise NotEnoughMemoryError(f"Memory ran out while {entry.name} loaded. {LESS_MEMORY}") from error
-    if engine.info.compiled:
-        gc.collect()  # the model's own weights, which reference cycles hold
+    if engine.info.compiled or (engine.info.family == "own" and engine.info.memory_bytes > 10**7):
+        gc.collect()  # the checkpoint and a compiled model's own weights, which reference cycles hold
     return_memory()
     return engine
 
@@ -64,6 +70,7 @@ def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> Local
         del files  # each tensor now lives only until the backend has converted it
         placement = choose_placement(options, parameters)
         return finish(starter.network(network, blueprint.context_length, parameters, placement))
+    network.fit = None  # it holds the checkpoint
     del files
     if compiles and network.module is not None:
         try:

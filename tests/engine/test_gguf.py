@@ -203,8 +203,8 @@ def test_parts_a_spare_tensor_and_too_little_memory_are_refused(llama, byte_leve
         start(tmp_path)
     with pytest.raises(CheckpointError, match=r"GGUF, F32 and Q8_0.*attn_sinks"):
         start(path)
-    monkeypatch.setattr("engines.files.gguf_files.free_memory", lambda: 1000)
-    with pytest.raises(NotEnoughMemoryError, match="expands to"):
+    monkeypatch.setattr("engines.files.sources.free_memory", lambda: 1000)
+    with pytest.raises(NotEnoughMemoryError, match="while it loads"):
         start(path)
 
 

@@ -185,6 +185,6 @@ def test_opening_a_long_run_reads_the_weights_of_one_checkpoint(tmp_path, monkey
     for step in range(1, 500):
         os.link(folder / "step_0.pt", folder / f"step_{step}.pt")
     real = torch.load
-    monkeypatch.setattr(torch, "load", lambda path, **options: read.append(path.name) or real(path, **options))
+    monkeypatch.setattr(torch, "load", lambda file, **options: read.append(file.name.name) or real(file, **options))
     assert load(folder, backend="torch").info.id == "qed@499"
     assert read == ["step_499.pt"]
