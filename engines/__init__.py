@@ -23,6 +23,7 @@ from engines.errors import (
     UnloadedError,
     UnsupportedError,
 )
+from engines.files.text import text_pieces
 from engines.load_options import BACKENDS, PRECISIONS, LoadOptions
 from engines.loading import load, load_entry
 from engines.machine import format_bytes
@@ -102,4 +103,5 @@ __all__ = [
     "prepare",
     "read_async",
     "start_cluster",
+    "text_pieces",
 ]
