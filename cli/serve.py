@@ -15,6 +15,7 @@ from cli.launching import announce, check_address, launch
 from cli.options import UsageError
 from cli.quiet_log import keep_prompts_out
 from cli.server_options import OPTIONS, read_settings
+from engines.machine import switch_threads_often
 from hosting.zerogpu import ZeroGpu, is_zero_gpu
 from server.stopping import Lifetime
 
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
         pool = settings.model_pool(zero_gpu.loader if zero_gpu else None)
         lifetime.at_end(pool.shut_down)
 
-        sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
+        switch_threads_often()
         # Start-up makes a great many objects that live for good. Collecting would only walk them, now and in mid-reply.
         gc.disable()
         try:

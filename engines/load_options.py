@@ -17,6 +17,8 @@ class LoadOptions:
     compile: bool = True  # whether a torch model without a family is compiled
 
     def __post_init__(self) -> None:
+        if (self.device, self.backend) == ("auto", "native"):
+            object.__setattr__(self, "device", "cpu")
         for name, choices in (("precision", PRECISIONS), ("backend", BACKENDS)):
             if getattr(self, name) not in choices:
                 raise UnsupportedError(f"There is no {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}.")

@@ -55,6 +55,17 @@ def return_memory() -> None:
     _call_glibc("malloc_trim", 0)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch raises a RuntimeError, and mmap an OSError. Windows translates its error 1455, so the number counts."""
+    words = r"(out of|allocate|not enough) memory|error (code: <)?1455\b"
+    return isinstance(error, MemoryError) or bool(re.search(words, str(error).lower()))
+
+
+def switch_threads_often() -> None:
+    """Bounds the decode thread's wait for the GIL. Windows rounds under 1 ms to zero, and its waiters would spin."""
+    sys.setswitchinterval(0.001 if sys.platform == "win32" else 0.0005)
+
+
 def format_bytes(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"
 

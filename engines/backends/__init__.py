@@ -2,13 +2,14 @@
 
 import logging
 from dataclasses import dataclass, field
+from math import inf
 
 import torch
 
 from engines.errors import UnsupportedError
 from engines.layers import Wiring
 from engines.load_options import LoadOptions
-from engines.machine import free_memory
+from engines.machine import free_memory, is_out_of_memory
 from engines.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -28,9 +29,7 @@ class Placement:
     def free_bytes(self) -> int:
         if self.device.type != "cuda":
             return free_memory()
-        # Torch keeps what unloaded models freed, and the driver counts that as used.
-        kept = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + kept
+        return int(gpu_memory(self.device)) - torch.cuda.memory_allocated(self.device)
 
     def place(self, network: Wiring, context_length: int) -> Runner:
         """Convert the network's weights, which it then no longer holds."""
@@ -58,7 +57,7 @@ class Placement:
 
 def choose_placement(options: LoadOptions, parameters: int, *, measured: bool = False) -> Placement:
     """Settle each `auto`."""
-    device = choose_device("cpu" if (options.device, options.backend) == ("auto", "native") else options.device)
+    device = choose_device(options.device)
     backend, notes = "torch", []
     if options.backend == "native" and device.type != "cpu":
         raise UnsupportedError(f"The native backend runs on the CPU, not on {device}. Use the torch backend there.")
@@ -75,26 +74,43 @@ def choose_placement(options: LoadOptions, parameters: int, *, measured: bool = 
             notes.append(f"{reason}, so this model runs on the slower torch backend.")
             log.warning(notes[0])
     precision = options.precision
-    if precision == "auto" and device.type == "cuda":
-        with torch.cuda.device(device):  # not float16 on older cards: models trained in bfloat16 can overflow it
-            precision = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    elif precision == "auto":
+    if precision == "auto":
         is_large = parameters >= (_SMALL_MEASURED_MODEL if measured else _SMALL_MODEL)
-        precision = "int8" if backend == "native" and is_large else "float32"
+        precision = "int8" if backend == "native" and is_large else float_precision(precision, device)
     return Placement(device, precision, backend, notes)
+
+
+def float_precision(asked: str, device: torch.device) -> str:
+    """A GPU before Ampere only emulates bfloat16. It gets float32, as models trained in bfloat16 overflow float16."""
+    if (asked, device.type) == ("auto", "cuda"):
+        with torch.cuda.device(device):
+            return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    return "bfloat16" if asked == "bfloat16" else "float32"
+
+
+def choose_device(name: str, notes: list[str] | None = None) -> torch.device:
+    """If `auto` has to pass over a GPU, `notes` and the log are told why."""
+    if name == "auto" and not torch.cuda.is_available():
+        return torch.device("cpu")
+    try:
+        device = torch.device("cuda" if name == "auto" else name)
+        torch.ones(1, device=device).add(1).cpu()  # only running a kernel shows that torch was built for a GPU
+    except Exception as error:
+        if is_out_of_memory(error):  # which unloading a model may mend
+            return device
+        if name != "auto":
+            raise UnsupportedError(f"The device {name!r} cannot be used ({_cause(error)}). Use cpu or auto.") from error
+        if notes is not None:
+            notes.append(f"This build of torch cannot use the GPU ({_cause(error)}), so this model runs on the CPU.")
+            log.warning(notes[-1])
+        return torch.device("cpu")
+    return device
+
+
+def gpu_memory(device: torch.device) -> float:
+    """What other programs leave of a GPU. The driver counts all that torch holds as used, even what it has freed."""
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) if device.type == "cuda" else inf
 
 
 def _cause(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UnsupportedError(f"The device {name!r} cannot be used ({cause}). Use the device cpu or auto.") from error
-    return device

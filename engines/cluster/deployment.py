@@ -93,7 +93,7 @@ def _replica_gpus(options: ClusterOptions, setup: ReplicaSetup) -> float:
     device = setup.load_options.device
     if options.gpus is not None:
         return options.gpus
-    if device not in ("auto", "cuda") or (device, setup.load_options.backend) == ("auto", "native"):
+    if device not in ("auto", "cuda"):
         return 0
     if cards := ray.cluster_resources().get("GPU", 0):
         return math.floor(100 / math.ceil(options.most_replicas / cards)) / 100

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import sys
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -20,7 +19,7 @@ from engines.cluster.options import ReplicaSetup
 from engines.cluster.orders import HEARTBEAT_SECONDS, Order, ReplicaReport
 from engines.entry import CatalogEntry
 from engines.errors import EngineError, GenerationError
-from engines.machine import total_memory
+from engines.machine import switch_threads_often, total_memory
 from engines.pool import DEFAULT_BUDGET_SHARE, Lease, ModelPool
 from engines.protocol import Engine
 from engines.text_side import TextSide
@@ -35,7 +34,7 @@ _LONGEST_GATHER_SECONDS = 0.25
 class Replica:
     def __init__(self, setup: ReplicaSetup, threads: int, gpus: float) -> None:
         os.environ["TERRARIUM_THREADS"] = str(threads)
-        sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
+        switch_threads_often()
         logging.basicConfig(format="%(levelname)s %(name)s: %(message)s")  # Ray passes it on to the front's output
         if setup.log_filter:
             for handler in logging.getLogger().handlers:

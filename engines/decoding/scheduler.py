@@ -10,6 +10,7 @@ from engines.decoding.loop import SHARED_LOOP, ComputeLoop
 from engines.decoding.prefix_cache import PrefixCache
 from engines.decoding.state_budget import Footprint, StateBudget, is_long
 from engines.errors import EngineError, GenerationError, NotEnoughMemoryError
+from engines.machine import is_out_of_memory
 from engines.runner import MAX_ROWS, Runner, Segment
 
 log = logging.getLogger(__name__)
@@ -246,12 +247,6 @@ class Scheduler:
         for job in jobs:
             self._remove(job)
             job.fail(failure)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Torch reports it as a RuntimeError, and mmap as an OSError."""
-    text = str(error).lower()
-    return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
 
 
 def _unloaded() -> GenerationError:

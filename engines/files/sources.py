@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from engines.errors import CheckpointError, EngineError, SourceError
 from engines.files.checkpoint_names import checkpoints_among, may_hold_a_model
+from engines.machine import is_out_of_memory
 
 T = TypeVar("T")
 _LFS_POINTER = b"version https://git-lfs"
@@ -77,9 +78,11 @@ class Source(ABC):
             raise CheckpointError(f"{file} is a Git LFS pointer, not the file itself. Run `git lfs pull` there.")
         try:
             return reader(path)
-        except (EngineError, MemoryError, KeyboardInterrupt):
+        except (EngineError, KeyboardInterrupt):
             raise
         except BaseException as error:  # each parser has exceptions of its own, and a Rust panic is no Exception
+            if is_out_of_memory(error):
+                raise
             cause = str(error).strip().partition("\n")[0].partition(". ")[0].replace(str(path), name)[:200]
             raise CheckpointError(
                 f"{file} is truncated or damaged ({cause or type(error).__name__}). Mend it, or get it again."

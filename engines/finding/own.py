@@ -1,6 +1,6 @@
 """Makes a blueprint from a model of the user's own code, inferring what `terrarium.toml` leaves out."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,13 +26,14 @@ from engines.foreign.model import ForeignModel
 from engines.foreign.undrawn import build_undrawn
 from engines.protocol import Origin
 
+Room = Callable[[int], torch.device]  # makes room for so many bytes, and says on which device
 _END_TOKENS = (
     *("<|endoftext|>", "<|im_end|>", "<|eos|>", "<eos>", "</s>", "[EOS]", "<EOS>"),
     *("<|end_of_text|>", "<|eot_id|>", "<|assistant_end|>"),
 )
 
 
-def built_blueprint(files: ModelFiles, code: ModuleType, device: torch.device, precision: str) -> Blueprint:
+def built_blueprint(files: ModelFiles, code: ModuleType, room: Room, precision: str) -> Blueprint:
     """From `build(folder)`."""
     files.source.fetch_small_files()
     folder = files.source.path(user_code.NAME).parent
@@ -52,14 +53,14 @@ def built_blueprint(files: ModelFiles, code: ModuleType, device: torch.device, p
     else:
         if files.loads_checkpoint:
             torch_module.load_weights(built, files.weights)
-        model, origin = _adapted(built, step, folder, window, device, precision, origin)
+        model, origin = _adapted(built, step, folder, window, room, precision, origin)
     if not files.loads_checkpoint and not files.manifest.loads_itself:
         _refuse_random_weights(files, built, code, folder, model)
         files.notes.append("No checkpoint was found, so it has whatever weights build() gave it.")
     return _blueprint(files, built, model, (origin, context), has_build=True)
 
 
-def found_blueprint(files: ModelFiles, found: Found, device: torch.device, precision: str) -> Blueprint:
+def found_blueprint(files: ModelFiles, found: Found, room: Room, precision: str) -> Blueprint:
     module, fit = found.module, found.fit
     window, context = find_context(files, module, fit)
     if fit:
@@ -67,21 +68,22 @@ def found_blueprint(files: ModelFiles, found: Found, device: torch.device, preci
         origin = Origin("Code", fit.maker.candidate.name, file, inferred=not files.manifest.model)
     else:
         origin = Origin("Code", type(module).__name__, f"the model pickled in {files.weights.name}")
-    model, origin = _adapted(module, None, files.source.root, window, device, precision, origin)
+    model, origin = _adapted(module, None, files.source.root, window, room, precision, origin)
     model.fit = fit
     files.doubts += found.doubts
-    if not is_causal(model.on_tensors, device):
+    if not is_causal(model.on_tensors, torch.device(model.device)):
         files.doubts.append("Its predictions depend on later tokens, so it may need a mask that was not given to it.")
     return _blueprint(files, module, model, (origin, *(_sizes(fit) if fit else ()), context), has_build=False)
 
 
 def _adapted(
-    module: torch.nn.Module, step: Any, folder: Path, window: int, device: torch.device, precision: str, origin: Origin
+    module: torch.nn.Module, step: Any, folder: Path, window: int, room: Room, precision: str, origin: Origin
 ) -> tuple[ForeignModel, Origin]:
     precision = "bfloat16" if precision == "bfloat16" else "float32"
     # Not `to(dtype)`, which would drop the imaginary part of a complex rotary table.
-    module = (module.bfloat16() if precision == "bfloat16" else module.float()).to(device).eval()
-    call, time_major = calling(module)
+    module = module.bfloat16() if precision == "bfloat16" else module.float()
+    device = room(sum(parameter.nbytes for parameter in module.parameters()))
+    call, time_major = calling(module.to(device).eval())
     origin = replace(origin, value=f"{origin.value}, which takes ids as [T, B]") if time_major else origin
     return torch_module.adapt(module, call, step, folder, window, device, precision), origin
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from engines.backends import float_precision
 from engines.blueprint import Blueprint
 from engines.errors import LoadError, UnsupportedError
 from engines.files import transformers_layout as layout
@@ -42,8 +43,7 @@ def transformers_blueprint(
     layout.refuse_features(config, {"auto_map": config.get("auto_map")})
     numbers = sum(tensor.numel() for tensor in files.weights.tensors.values())
     folder = files.source.path("config.json").parent
-    if precision != "bfloat16":
-        precision = "bfloat16" if (precision, device.type) == ("auto", "cuda") else "float32"
+    precision = float_precision(precision, device)
     reserve(numbers * getattr(torch, precision).itemsize)
     transformers.logging.disable_progress_bar()
     logging.getLogger("transformers.modeling_utils").addFilter(_is_no_load_report)

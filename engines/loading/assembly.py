@@ -9,10 +9,9 @@ from typing import Any
 
 import torch
 
-from engines.backends import choose_device, choose_placement
+from engines.backends import choose_device, choose_placement, float_precision
 from engines.blueprint import Blueprint
 from engines.compiler.refusal import Refusal
-from engines.decoding.scheduler import is_out_of_memory
 from engines.entry import CatalogEntry
 from engines.errors import CheckpointError, EngineError, NotEnoughMemoryError, UnsupportedError
 from engines.families import THROUGH_TRANSFORMERS, USUAL_NAMES, builder, detect
@@ -28,7 +27,7 @@ from engines.load_options import LoadOptions
 from engines.loading.origins import describe
 from engines.loading.starting import LESS_MEMORY, Running, Starter
 from engines.local import LocalEngine
-from engines.machine import compute_threads, return_memory
+from engines.machine import compute_threads, is_out_of_memory, return_memory
 from engines.protocol import ModelInfo, Progress
 from engines.settings import BASE_DEFAULTS
 from engines.text.prompts import Prompter
@@ -54,6 +53,7 @@ def assemble(
 
 def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> LocalEngine:
     files, options = open_files(entry, USUAL_NAMES, starter.report), starter.options
+    options = replace(options, device=str(choose_device(options.device, files.notes)))
     compiles = options.compile and files.manifest.compile and not refusal
     family, blueprint = draft(files, replace(options, precision="float32") if compiles else options, starter.reserve)
     network = blueprint.network
@@ -72,7 +72,7 @@ def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> Local
             refusal = str(error)
             details = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
             log.warning("%s is not compiled, so it runs more slowly: %s.%s", entry.name, refusal, details)
-        if options.precision == "bfloat16" or (options.precision == "auto" and network.device != "cpu"):
+        if float_precision(options.precision, torch.device(network.device)) == "bfloat16":
             del network, blueprint, finish  # it was built in float32 for the compiler
             return _assemble(entry, starter, refusal)
     network.refusal = refusal
@@ -88,16 +88,21 @@ def draft(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None
 
 
 def _read(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
+    def room(size: int) -> torch.device:
+        if (device := choose_device(options.device)).type == "cuda":  # on the CPU the weights are already in place
+            reserve(size)
+        return device
+
     if entry_point := user_code.entry_point(files):
         with user_code.imported(files) as code:
             if entry_point == "build":
-                return "own", built_blueprint(files, code, choose_device(options.device), options.precision)
+                return "own", built_blueprint(files, code, room, options.precision)
             if not isinstance(blueprint := code.family(files), Blueprint):
                 raise UnsupportedError(f"family() returned {type(blueprint).__name__}. Return a Blueprint.")
             return "own", blueprint
     try:
         if found := find_model(files):
-            return "own", found_blueprint(files, found, choose_device(options.device), options.precision)
+            return "own", found_blueprint(files, found, room, options.precision)
     except CodeNotUsed as unused:
         try:
             family, blueprint = _known(files, options, reserve)

@@ -59,7 +59,7 @@ class Starter:
             if self.options.cache_memory is not None or cache < estimate.of(min(context_length, ORDINARY_TOKENS)):
                 raise
             self.reserve(error.budget)
-            bound_by = "The server's --memory-budget"
+            bound_by = "The GPU's memory" if error.on_gpu else "The server's --memory-budget"
         if size > (free := placement.free_bytes()):
             raise NotEnoughMemoryError(
                 f"{self.name} needs {format_bytes(size)} at {placement.precision}, "

@@ -185,8 +185,11 @@ class ModelPool:
         engine.close()
 
     def _reserve(self, resident: Resident, size: int) -> None:
+        from engines.backends import choose_device, gpu_memory  # imports torch
+
+        gpu = gpu_memory(choose_device(self.options.device))
         with self._changed:
-            unloaded = self._room.wait(resident, size, self.memory_budget)
+            unloaded = self._room.wait(resident, size, self.memory_budget, gpu)
             resident.reserved = size
             for other in unloaded:
                 self._remove(other)

@@ -11,6 +11,7 @@ from engines.pool.leases import WAITING_FOR_ROOM, Resident
 
 ROOM_SECONDS = 45.0  # under the minute for which a share link's relay waits for an answer
 _TURN = 1 / 15  # of that: how long a model in use stays at least, so that loading does not crowd out replying
+_GPU_SHARE = 0.6  # that models fill together. The rest is for activations, CUDA graphs and compiling
 
 
 class NoRoomError(BusyError, NotEnoughMemoryError):
@@ -20,9 +21,9 @@ class NoRoomError(BusyError, NotEnoughMemoryError):
 class OverBudgetError(NotEnoughMemoryError):
     """The model would not fit even alone."""
 
-    def __init__(self, message: str, budget: int = 0) -> None:
+    def __init__(self, message: str, budget: int = 0, on_gpu: bool = False) -> None:
         super().__init__(message)
-        self.budget = budget
+        self.budget, self.on_gpu = budget, on_gpu
 
 
 class Room:
@@ -32,15 +33,19 @@ class Room:
         self._residents, self._changed, self._seconds = residents, changed, seconds
         self._queue: deque[Resident] = deque()
 
-    def wait(self, resident: Resident, size: int, budget: int) -> list[Resident]:
+    def wait(self, resident: Resident, size: int, budget: int, gpu: float) -> list[Resident]:
         """Returns the idle models whose unloading makes room for `size` bytes."""
         name, needs = resident.entry.name, format_bytes(size)
+        if size > gpu < budget:
+            message = f"{name} needs {needs}, but the GPU has {format_bytes(gpu)} for models."
+            raise OverBudgetError(f"{message} Choose a smaller model or a lower precision.", int(gpu), on_gpu=True)
         if size > budget:
             raise OverBudgetError(
                 f"{name} needs {needs}, but the memory budget is {format_bytes(budget)}. "
                 "Choose a smaller model, raise --memory-budget or lower --cache-memory.",
                 budget,
             )
+        budget = int(min(budget, max(size, gpu * _GPU_SHARE)))  # a model that is alone may have all of the GPU
         deadline, progress = time.monotonic() + self._seconds, resident.progress
         self._queue.append(resident)
         unloaded: list[Resident] = []

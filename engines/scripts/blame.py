@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from engines.decoding.scheduler import is_out_of_memory
 from engines.errors import EngineError, LoadError
+from engines.machine import is_out_of_memory
 
 log = logging.getLogger(__name__)
 

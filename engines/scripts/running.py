@@ -19,8 +19,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-import torch
-
+from engines.backends import choose_device
 from engines.errors import UnsupportedError
 from engines.scripts.effects import writes
 from engines.scripts.reading import Code, words_in
@@ -305,7 +304,7 @@ class _Adapter(ast.NodeTransformer):
         return node
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        if node.value in ("cuda", "cuda:0") and not torch.cuda.is_available():
+        if node.value in ("cuda", "cuda:0") and choose_device("auto").type == "cpu":
             return ast.copy_location(ast.Constant("cpu"), node)
         path = isinstance(node.value, str) and self._script.file_named(node.value)
         return ast.copy_location(ast.Constant(path), node) if path else node

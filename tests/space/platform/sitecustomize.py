@@ -23,7 +23,7 @@ def _lend_a_card(uuid):
     from engines.decoding.scheduler import Scheduler
     from engines.loading import assembly
 
-    def choose_device(name):
+    def choose_device(name, notes=None):
         print(f"worker {os.getpid()} chose {name}", flush=True)
         return torch.device("cpu")
 
