@@ -31,3 +31,15 @@ lint: install
 bench: install
 	CMAKE_ARGS="-DLLAVA_BUILD=OFF" $(BIN)/python -m pip install --no-binary llama-cpp-python -e ".[bench]"
 	$(BIN)/python -m bench.speed $(ARGS)
+
+# The oldest torch that pyproject.toml allows, laid over .venv. It is gigabytes, so it is kept between checkouts.
+OLDEST_TORCH := $(shell sed -n 's/.*"torch>=\([0-9.]*\),.*/\1/p' pyproject.toml)
+OLDEST_DIR ?= $(HOME)/.cache/terrarium/torch-$(OLDEST_TORCH)
+OLDEST_TESTS := $(addprefix tests/engine/test_,golden.py native.py compiler.py bad_files.py other_machines.py)
+
+.PHONY: test-oldest
+test-oldest: install
+	test -f $(OLDEST_DIR)/installed || $(BIN)/python -m pip install -q --no-compile --upgrade --target $(OLDEST_DIR) torch==$(OLDEST_TORCH)
+	PYTHONPATH=$(OLDEST_DIR) $(BIN)/python -c "import torch; assert torch.__version__.startswith('$(OLDEST_TORCH)')"
+	touch $(OLDEST_DIR)/installed
+	PYTHONPATH=$(OLDEST_DIR) $(PYTEST) -m "not slow" $(OLDEST_TESTS)

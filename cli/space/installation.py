@@ -23,12 +23,14 @@ def app_files() -> dict[str, Path]:
 
 
 def requirements(extra: str | None = None) -> list[str]:
-    """The app's own, or those that an extra adds."""
+    """The app's own, or those that an extra adds. A Space gets exactly the newest torch that is allowed."""
     if project := _checkout():
-        return project["optional-dependencies"][extra] if extra else (_ROOT / "requirements.txt").read_text().split()
-    marker = f'extra == "{extra}"' if extra else ""
-    lines = (line.partition(";") for line in _installed().requires or ())
-    return [requirement.strip() for requirement, _, condition in lines if condition.strip() == marker]
+        found = project["optional-dependencies"][extra] if extra else project["dependencies"]
+    else:
+        marker = f'extra == "{extra}"' if extra else ""
+        lines = (line.partition(";") for line in _installed().requires or ())
+        found = [requirement.strip() for requirement, _, condition in lines if condition.strip() == marker]
+    return [re.sub(r"^torch\b.*<=([\d.]+).*", r"torch==\1", line) for line in found]
 
 
 def package_name(requirement: str) -> str:

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
 from importlib import metadata
 
@@ -36,9 +35,9 @@ for package in sys.argv[1:]:
 
 def test_the_requirements_are_the_packages_and_need_no_other_file():
     """A Space installs requirements.txt before it has the rest of the repository."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-    assert project["tool"]["setuptools"]["dynamic"]["dependencies"] == {"file": ["requirements.txt"]}
     lines = (ROOT / "requirements.txt").read_text().splitlines()
+    assert lines == requirements(), "pyproject.toml lists the same packages, with a range for torch"
+    assert "torch==2.13.0" in lines
     assert [line for line in lines if not re.fullmatch(r"\w[\w-]*([<>=]=?[\d.]+,?)+", line)] == []
 
 

@@ -1,12 +1,13 @@
 """Hands each of one thread's torch operations to a function."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 
@@ -15,6 +16,8 @@ class Interceptor(TorchDispatchMode):
         """`handle` takes the operation, its arguments and its keywords. What it calls is not intercepted."""
         super().__init__()
         self._handle = handle
+        if "torch._dynamo" in sys.modules:  # the model may use `torch.compile`, which would trace the handler
+            vars(self)["__torch_dispatch__"] = MethodType(torch.compiler.disable(Interceptor.__torch_dispatch__), self)
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -32,12 +35,6 @@ class Interceptor(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():  # TorchScript gets here with function modes still on
             return self._handle(func, args, kwargs or {})
-
-
-# Or a model's `torch.compile` would trace the handler, and all that it calls.
-set_code_exec_strategy(
-    Interceptor.__torch_dispatch__.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP)
-)
 
 
 def tensors_in(values: Sequence[Any]) -> list[Tensor]:
