@@ -87,6 +87,11 @@ def _join(address: str) -> None:
     threading.Thread(target=join, name="terrarium-join", daemon=True).start()
     try:
         joined.result(JOIN_SECONDS)
+    except ray.exceptions.AuthenticationError:
+        raise LoadError(
+            f"The token for the Ray cluster at {address} is missing or wrong. Set RAY_AUTH_TOKEN to what "
+            "`ray get-auth-token` prints on its head, or RAY_AUTH_MODE=disabled if the cluster was started so."
+        ) from None
     except Exception as error:
         cause = first_line(error) if joined.done() else f"it did not answer as Ray in {JOIN_SECONDS} seconds"
         raise _unreachable(address, cause) from None

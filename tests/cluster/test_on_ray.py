@@ -54,6 +54,6 @@ def test_the_api_tests_pass_on_two_replicas():
     assert passed_inside("tests/api", "-m", "not slow") > 200
 
 
-@pytest.mark.parametrize("group", ["replicas", "program"])
+@pytest.mark.parametrize("group", ["replicas", "program", "tokens"])
 def test_inside(group):
     assert passed_inside(f"tests/cluster/inside/test_{group}.py")
