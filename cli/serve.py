@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from cli.options import UsageError
 from cli.server_options import OPTIONS, read_settings
 from engines import ModelPool, ZeroGpu, is_zero_gpu
+from engines.machine import switch_threads_often
 from hosting.privacy import is_loopback
 from hosting.quiet_log import without_words
 from hosting.settings import Settings
@@ -43,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
         pool = settings.model_pool(zero_gpu.loader if zero_gpu else None)
         lifetime.at_end(pool.shut_down)
 
-        sys.setswitchinterval(0.0005)  # between steps, the decode thread waits this long at most for the GIL
+        switch_threads_often()
         # Start-up makes a great many objects that live for good. Collecting would only walk them, now and in mid-reply.
         gc.disable()
         try:

@@ -18,6 +18,8 @@ class LoadOptions:
     stuck_seconds: float = 60  # after which a pool gives up on a step, and after twice which on a load's own code
 
     def __post_init__(self) -> None:
+        if (self.device, self.backend) == ("auto", "native"):
+            object.__setattr__(self, "device", "cpu")
         for name, choices in (("precision", PRECISIONS), ("backend", BACKENDS)):
             if getattr(self, name) not in choices:
                 raise UnsupportedError(f"There is no {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}.")

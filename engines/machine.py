@@ -5,6 +5,7 @@ import math
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,6 +54,18 @@ def use_one_heap() -> None:
 def return_memory() -> None:
     """Give the system what has been freed. After a load or an unload, glibc would keep tens of megabytes."""
     _call_glibc("malloc_trim", 0)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Torch raises a RuntimeError, and mmap an OSError. Windows translates its error 1455, so the number counts."""
+    words = r"(out of|allocate|not enough) memory|error (code: <)?1455\b"
+    text = traceback.format_exception_only(error)[0]  # `str` of a user's exception may itself raise
+    return isinstance(error, MemoryError) or bool(re.search(words, text.lower()))
+
+
+def switch_threads_often() -> None:
+    """Bounds the decode thread's wait for the GIL. Windows rounds under 1 ms to zero, and its waiters would spin."""
+    sys.setswitchinterval(0.001 if sys.platform == "win32" else 0.0005)
 
 
 def format_bytes(count: float) -> str:

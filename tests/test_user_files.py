@@ -36,6 +36,11 @@ def test_valid_utf_8_is_read_as_that_whatever_it_holds(text):
     assert "".join(text_pieces(io.BytesIO(text.encode()))) == text
 
 
+@pytest.mark.parametrize("text", ["Où est l'été? À Noël.", "¿Qué tal? ¡Olé!", "Grüße aus Köln"])
+def test_short_windows_text_with_many_accents(text):
+    assert decode_text(text.encode("cp1252"), "a.txt") == text
+
+
 @pytest.mark.parametrize("padding", range(8186, 8194))
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
 def test_a_wide_character_may_lie_anywhere(encoding, padding):

@@ -5,13 +5,13 @@ import logging
 import sys
 import threading
 from collections import deque
-from contextlib import suppress
 
 from engines.decoding.jobs import Job
 from engines.decoding.loop import SHARED_LOOP, ComputeLoop
 from engines.decoding.prefix_cache import PrefixCache
 from engines.decoding.state_budget import Footprint, StateBudget, is_long
 from engines.errors import EngineError, GenerationError, NotEnoughMemoryError, UnloadedError
+from engines.machine import is_out_of_memory
 from engines.runner import MAX_ROWS, Runner, Segment
 
 log = logging.getLogger(__name__)
@@ -250,11 +250,3 @@ class Scheduler:
         for job in jobs:
             self._remove(job)
             job.fail(failure)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Torch reports it as a RuntimeError, and mmap as an OSError."""
-    text = ""
-    with suppress(BaseException):  # a user's exception may fail even at this
-        text = str(error).lower()
-    return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text

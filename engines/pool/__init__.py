@@ -219,10 +219,13 @@ class ModelPool:
             _close([resident])
 
     def _reserve(self, resident: Resident, size: int) -> None:
+        from engines.backends import choose_device, gpu_memory  # imports torch
+
+        gpu = gpu_memory(choose_device(self.options.device))
         with self._changed:
             if not self._holds(resident):  # it was given up, and must not push out others
                 raise _stopping()
-            unloaded = self._room.wait(resident, size, self.memory_budget)
+            unloaded = self._room.wait(resident, size, self.memory_budget, gpu)
             resident.reserved = size
             for other in unloaded:
                 self._remove(other)
