@@ -38,7 +38,7 @@ def _encodings(file: BinaryIO) -> Iterator[str]:
     if not wide and sample.decode(errors="ignore").isascii():  # else it is UTF-8 with a stray byte
         pages.append("cp1252")
     for part in (sample, sample[:-2]) if wide else [sample]:  # it may end within a surrogate pair
-        match = from_bytes(part, cp_isolation=pages, threshold=math.inf if wide else 0.5).best()
+        match = from_bytes(part, cp_isolation=pages, threshold=math.inf if wide else 0.4).best()
         # Almost any bytes pass for UTF-16, but those of another kind give no spaces.
         if match and (match.bom or not wide or {" ", "\n"} & set(str(match))):
             yield match.encoding
