@@ -37,11 +37,13 @@ from engines.protocol import (
     Usage,
 )
 from engines.settings import BASE_DEFAULTS, Sampling
+from engines.text.prompts import ROLES
 
 __all__ = [
     "BACKENDS",
     "BASE_DEFAULTS",
     "PRECISIONS",
+    "ROLES",
     "Activity",
     "BusyError",
     "Catalog",

@@ -1,5 +1,6 @@
 """The table of a prompt set's replies, as files. Each reads back as the same prompt set."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -52,10 +53,11 @@ EXPORTS = {"csv": replies_csv, "jsonl": replies_json_lines}
 
 def _distinct(names: Sequence[str]) -> Iterator[str]:
     taken: set[str] = set()
+    copies: Counter[str] = Counter()
     for name in names:
-        candidate, copies = name, 1
+        candidate = name
         while candidate.lower() in taken:
-            copies += 1
-            candidate = f"{name} ({copies})"
+            copies[name.lower()] += 1
+            candidate = f"{name} ({copies[name.lower()] + 1})"
         taken.add(candidate.lower())
         yield candidate

@@ -3,15 +3,19 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from engines import Message
+from evaluation.messages import check_parts, read_entries, read_message
 from evaluation.spreadsheets import read_csv
-from evaluation.user_files import UserFileError, read_json, read_json_lines
+from evaluation.user_files import UserFileError
 
 FORMATS = {"text": "one prompt per line", "csv": "CSV", "jsonl": "JSON Lines"}
 # Not .txt, which is also what Excel calls its tab-separated "Unicode text".
@@ -19,10 +23,11 @@ _SUFFIXES = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"
 _PROMPT_NAMES = ("prompt", "question", "instruction", "input", "text", "prompts")  # the first that is present counts
 _SYSTEM_NAMES = ("system", "system prompt", "system_prompt")
 _EXPORT_KEYS = {"version", "messages", "fields", "replies"}  # a line of our own results
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+MAX_CELLS = 200_000  # where the prompts are limited too; a row has a cell in every column of the results
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _HEADER_LINES = 20  # how far down a header is looked for
+_SHOWN_FIELDS, _SHOWN_CHARACTERS = 4, 200
 _FENCE = re.compile(r"\s*```\w*\n")
 _JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[{"])')
 
@@ -36,6 +41,15 @@ class Case:
     system: str
     history: tuple[Message, ...]  # earlier turns
     fields: Mapping[str, Any]  # the row's other columns, such as an id or the expected answer
+
+    @cached_property
+    def details(self) -> str:
+        """A few lines on what the row holds beside its prompt."""
+        fields = {"system": self.system, "earlier messages": len(self.history) or None, **self.fields}
+        lines = islice(
+            (f"{name}: {text}" for name, value in fields.items() if (text := cell_text(value))), _SHOWN_FIELDS
+        )
+        return "\n".join(line[:_SHOWN_CHARACTERS] + "…" * (len(line) > _SHOWN_CHARACTERS) for line in lines)
 
     def messages(self, default_system: str) -> list[Message]:
         system = self.system or default_system
@@ -66,8 +80,10 @@ def read_prompt_set(text: str, name: str, format: str | None = None, *, most: in
     """Without a `format`, the suffix of `name` decides, or else the content. Raises `UserFileError`."""
     text = _unfenced(text)
     format = format or _SUFFIXES.get(PurePath(name).suffix.lower()) or detect_format(text)
+    if most is not None and format == "jsonl":
+        check_parts(text, name)
     notes: list[str] = []
-    cases, blank_lines = [], []
+    cases, blank_lines, columns = [], [], {"prompt"}
     for line, record in _READERS[format](text, name, notes) if text.strip() else ():
         case = _case(line, record, f"{name}, line {line}")
         if case.prompt.strip():
@@ -76,6 +92,9 @@ def read_prompt_set(text: str, name: str, format: str | None = None, *, most: in
             blank_lines.append(line)
         if most is not None and len(cases) > most:
             raise UserFileError(f"{name} has more than {most:,} prompts. Run it with `terrarium prompts`, or split it.")
+        columns.update(case.fields)
+        if most is not None and len(columns) * (len(cases) + len(blank_lines)) > MAX_CELLS:
+            raise UserFileError(f"{name} has more than {MAX_CELLS:,} cells. Remove some columns or empty rows.")
     if not cases:
         raise UserFileError(f"{name} holds no prompts.")
     if blank_lines:
@@ -112,12 +131,7 @@ def _read_lines(text: str, name: str, notes: list[str]) -> Iterator[tuple[int, A
 
 
 def _read_json(text: str, name: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
-    """Also one array for the whole file, whose items are then numbered like lines, or one indented object."""
-    opening = text.lstrip().partition("\n")[0].strip()
-    if opening == "{" or (opening.startswith("[") and not (opening.endswith("]") and opening != text.strip())):
-        value = read_json(text, name)
-        return enumerate(value if isinstance(value, list) else [value], start=1)
-    return iter(read_json_lines(text, name))
+    return iter(read_entries(text, name)[1])
 
 
 def _read_table(text: str, name: str, notes: list[str]) -> Iterator[tuple[int, Any]]:
@@ -134,19 +148,20 @@ def _read_table(text: str, name: str, notes: list[str]) -> Iterator[tuple[int, A
     rows = read_csv(lines[header.lines_above :], header.delimiter, name, header.lines_above + 1)
     line, cells = next(rows)
     columns = [cell.strip() for cell in cells]
-    named = [column.lower() for column in columns if column]
-    if twice := next((column for column in named if named.count(column) > 1), None):
+    named = Counter(column.lower() for column in columns if column)
+    if twice := next((column for column in named if named[column] > 1), None):
         raise UserFileError(f"{name}, line {line}: two columns are named {twice}. Rename one.")
-    width = max(index for index, column in enumerate(columns, start=1) if column)
+    kept = [(index, column) for index, column in enumerate(columns) if column]
+    columns = columns[: (width := kept[-1][0] + 1)]
     for line, cells in rows:
         if any(cell.strip() for cell in cells[width:]):
             raise UserFileError(
                 f"{name}, line {line}: this row has more cells than the header names. "
                 f"Put quotes around a cell that contains {header.delimiter!r}."
             )
-        cells = [cell.strip() for cell in cells] + [""] * width
-        if cells[:width] != columns[:width]:  # files that were joined repeat their header
-            yield line, {column: cell for column, cell in zip(columns, cells, strict=False) if column}
+        cells = [cell.strip() for cell in cells[:width]]
+        if cells != columns:  # files that were joined repeat their header
+            yield line, {column: cells[index] if index < len(cells) else "" for index, column in kept}
 
 
 _READERS = {"text": _read_lines, "csv": _read_table, "jsonl": _read_json}
@@ -184,8 +199,9 @@ def _case(line: int, record: Any, where: str) -> Case:
         return cell_text(value)
 
     system = take(_SYSTEM_NAMES)
-    if isinstance(record.get(keys.get("messages")), list):
-        return _conversation(line, fields.pop(keys["messages"]), system, fields, where)
+    listed = keys.get("messages" if "messages" in keys or keys.keys() & _PROMPT_NAMES else "conversations")
+    if isinstance(record.get(listed), list):
+        return _conversation(line, fields.pop(listed), system, fields, where)
     if not keys.keys() & _PROMPT_NAMES:
         raise UserFileError(f"{where}: there is no prompt or messages key, only: {', '.join(record)[:200]}.")
     alpaca = next(name for name in _PROMPT_NAMES if name in keys) == "instruction"
@@ -196,17 +212,10 @@ def _case(line: int, record: Any, where: str) -> Case:
 
 
 def _conversation(line: int, items: Any, system: str, fields: dict[str, Any], where: str) -> Case:
-    """OpenAI's messages. The last from the user is the prompt, and a reply after it is kept as the reference."""
-    turns = []
-    for item in items if isinstance(items, list) else ():
-        message = {key.lower(): value for key, value in item.items()} if isinstance(item, dict) else {}
-        role, content = _ROLES.get(str(message.get("role")).strip().lower()), message.get("content")
-        if role is None or not isinstance(content, str):
-            raise UserFileError(f"{where}: a message needs a role (system, user or assistant) and text as its content.")
-        if role == "system":
-            system = f"{system}\n\n{content}" if system else content
-        else:
-            turns.append({"role": role, "content": content})
+    """The last message from the user is the prompt, and a reply after it is kept as the reference."""
+    messages = [read_message(item, where) for item in items] if isinstance(items, list) else []
+    turns = [message for message in messages if message["role"] != "system"]
+    system = "\n\n".join(filter(None, [system, *(each["content"] for each in messages if each["role"] == "system")]))
     if turns and turns[-1]["role"] == "assistant":
         fields.setdefault("reference", turns.pop()["content"])
     if not turns or turns[-1]["role"] != "user":

@@ -10,7 +10,7 @@ from evaluation.user_files import UserFileError
 # What a spreadsheet would run as a formula, in ASCII or full width. Apostrophes count so that the guard can be undone.
 # Where the separator is a semicolon, our quotes count for nothing, and a cell starts after each of those and each line.
 _FORMULA = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])"
-_INNER_FORMULA = r"'*(?:[=@＝＠]|[+\-＋－](?! [^\n(|!]*(?:\n|\Z)))"  # but not a list's item that calls nothing
+_INNER_FORMULA = r"'*(?:[=@＝＠]|[+\-＋－](?! [^\n(|!;]*+(?:\n|\Z)))"  # but not a list's item that calls nothing
 _UNGUARDED = re.compile(rf"\A(?={_FORMULA})|(?<=[;\n])(?={_INNER_FORMULA})")
 _GUARD = re.compile(rf"\A'(?={_FORMULA})|(?<=[;\n])'(?={_INNER_FORMULA})")
 

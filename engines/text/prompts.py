@@ -11,7 +11,7 @@ from engines.protocol import Fit, Message, Prompt
 from engines.text.chat_formats import ChatFormat
 from engines.text.tokenizer import Tokenizer
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def checked_messages(messages: Sequence[Any]) -> list[Message]:
     for number, message in enumerate(messages, 1):
         if not isinstance(message, Mapping) or not isinstance(message.get("content"), str):
             raise RequestError(f"Message {number} needs a role, and text as its content.")
-        if not isinstance(role := message.get("role"), str) or role not in _ROLES:
+        if not isinstance(role := message.get("role"), str) or role not in ROLES:
             raise RequestError(f"Message {number} has the role {role!r:.40}. Use system, user or assistant.")
-        checked.append({"role": _ROLES[role], "content": checked_text(message["content"])})
+        checked.append({"role": ROLES[role], "content": checked_text(message["content"])})
     return checked

@@ -88,7 +88,7 @@ def test_what_is_passed_over_is_reported():
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b",}\n', "line 2: .*stray comma"),
         ("a.jsonl", '{"prompt": "a"}\n{"promt": "b"}\n', "line 2: there is no prompt .*promt"),
         ("a.jsonl", '{"prompt": ["a"]}', "line 1: prompt must be text"),
-        ("a.jsonl", '{"messages": [{"role": "tool", "content": "a"}]}', "line 1: a message needs a role"),
+        ("a.jsonl", '{"messages": [{"role": "tool", "content": "a"}]}', "line 1: the role “tool”"),
         ("a.jsonl", "My title\n", "line 1: not valid JSON"),
         ("a.csv", "id,frage\n1,a\n", "no column named prompt.*id,frage"),
         ("a.csv", "id,prompt\n1,a\n2,b, c\n", "line 3: this row has more cells"),
@@ -185,3 +185,44 @@ def test_no_formula_appears_where_semicolons_separate_cells():
     written = write_csv([["first", cell]])
     assert written == "\"first\",\"x;'=1+1;y\n'=2+2\n'- SUM(A1)\n''@z\n- a list\n- of things\"\r\n"
     assert list(read_csv(written.splitlines(keepends=True), ",", "a.csv")) == [(1, ["first", cell])]
+
+
+def test_sharegpt_conversations_and_text_parts_are_read():
+    shared = {"id": 1, "conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]}
+    parts = {"messages": [{"Role": "user", "Content": [{"type": "text", "text": "Bye"}]}]}
+    cases = read_prompt_set(f"{json.dumps(shared)}\n{json.dumps(parts)}", "").cases
+    assert [(case.prompt, case.fields) for case in cases] == [("Hi", {"id": 1, "reference": "Hello"}), ("Bye", {})]
+
+
+def test_a_wide_set_is_read_and_exported_whole():
+    names = [f"c{number}" for number in range(20_000)]
+    runs = run(f"prompt,{','.join(names)}\nHi\n", a=echo())
+    assert next(csv.reader(io.StringIO(replies_csv(runs))))[1:-2] == names
+
+
+WIDE = "prompt," + ",".join(f"c{number}" for number in range(2000)) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (WIDE + "Hi\n" * 150, "200,000 cells"),
+        (WIDE + ",x\n" * 100_000, "200,000 cells"),
+        (
+            "\n".join(json.dumps({"prompt": "Hi"} | {f"{row}.{n}": 1 for n in range(50)}) for row in range(100)),
+            "200,000 cells",
+        ),
+        ('{"prompt": "Hi", "x": [' + "[]," * 200_000 + "[]]}", "150,000 lines, objects and lists"),
+    ],
+    ids=["short rows", "rows without a prompt", "other keys in each row", "lists"],
+)
+def test_a_visitors_set_that_is_far_larger_than_its_file_is_refused(text, cause):
+    with pytest.raises(UserFileError, match=cause):
+        read_prompt_set(text, "a", most=200)
+
+
+def test_the_formula_guard_looks_no_further_than_the_next_semicolon():
+    cell = ";- a" * 3
+    written = write_csv([[cell]])
+    assert written == "\";'- a;'- a;- a\"\r\n"
+    assert list(read_csv([written], ",", "a.csv")) == [(1, [cell])]

@@ -5,7 +5,7 @@ from typing import Any
 
 from engines import RequestError
 from evaluation.exports import EXPORTS
-from evaluation.prompt_sets import FORMATS, Case, PromptSet, cell_text, detect_format, read_prompt_set
+from evaluation.prompt_sets import FORMATS, PromptSet, detect_format, read_prompt_set
 from evaluation.replies import Replies, Reply
 from hosting.limits import LimitError
 from ui.evaluate.controls import Values
@@ -13,8 +13,6 @@ from ui.evaluate.desk import ControlledDesk, Submission
 
 MAX_PROMPTS = 200
 _CELLS_PER_SECOND = 600
-_SHOWN_FIELDS = 4
-_SHOWN_CHARACTERS = 200
 _ENDINGS = {"stop": "Finished", "length": "Reached the limit", "cancelled": "Stopped", "error": "Failed"}
 
 
@@ -52,7 +50,7 @@ class PromptDesk(ControlledDesk[Replies]):
         return {
             "columns": [_column(run) for run in runs],
             "rows": [
-                [{"text": case.prompt, "status": _context(case)}, *(_cell(run[index], run) for run in runs)]
+                [{"text": case.prompt, "status": case.details}, *(_cell(run[index], run) for run in runs)]
                 for index, case in enumerate(runs[0].cases)
             ],
         }
@@ -64,12 +62,6 @@ class PromptDesk(ControlledDesk[Replies]):
 def _column(run: Replies) -> dict[str, str]:
     continues = run.info is not None and run.info.chat_formats[0] == "continue"
     return {"text": run.entry.name, "status": "Continues the prompt" * continues, "problem": run.error or ""}
-
-
-def _context(case: Case) -> str:
-    fields = {"system": case.system, "earlier messages": len(case.history) or None, **case.fields}
-    lines = [f"{name}: {text}" for name, value in fields.items() if (text := cell_text(value))][:_SHOWN_FIELDS]
-    return "\n".join(line[:_SHOWN_CHARACTERS] + "…" * (len(line) > _SHOWN_CHARACTERS) for line in lines)
 
 
 def _cell(reply: Reply, run: Replies) -> dict[str, str]:
