@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -20,6 +21,7 @@ TABS = ("chat", "compare", "evaluate", "playground", "workshop", "status")
 MAX_MODELS = 8
 MAX_QUERY_CHARACTERS = 8_000  # common proxies refuse a request line of over 8 KB
 
+_MOST_PAIRS = 100  # a guess at a misspelt name is slow
 _NUMBERS = (*SLIDERS, "seed")
 _NAMES = ("tab", "model", "system", "prompt", "format", *_NUMBERS)
 
@@ -51,11 +53,11 @@ class Link:
         pairs = [("tab", self.tab), *(("model", model) for model in self.models)]
         pairs += [(name, value) for name, value in self.setup().items() if name != "model"]
         pairs += [("prompt", self.prompt)] if self.prompt else []
-        query = "?" + urlencode(pairs, quote_via=quote, errors="replace")
+        cut = [(name, str(value)[:MAX_QUERY_CHARACTERS]) for name, value in pairs]  # quoting is slow
+        query = "?" + urlencode(cut, quote_via=quote, errors="replace")
         if len(query) > MAX_QUERY_CHARACTERS:
             raise LimitError(
-                f"This link would have {len(query):,} characters, and the limit is {MAX_QUERY_CHARACTERS:,}. "
-                "Shorten the text."
+                f"This link is too long: the limit is {MAX_QUERY_CHARACTERS:,} characters. Shorten the text."
             )
         return query
 
@@ -71,7 +73,7 @@ def read_link(request: gr.Request, catalog: Catalog | None = None) -> Link:
 def parse_link(pairs: Iterable[tuple[str, str]], catalog: Catalog | None = None) -> Link:
     given: dict[str, str] = {}
     models, problems = [], []
-    for name, value in pairs:
+    for name, value in islice(pairs, _MOST_PAIRS):
         if name == "model" and catalog is not None and value not in catalog:
             offered = ", ".join(entry.id for entry in catalog)
             problems.append(f"There is no model {_quoted(value)} here. The models are: {offered}.")
@@ -114,7 +116,7 @@ def _number(name: str, text: str) -> float:
             raise RequestError(f"seed must be a whole number of up to 18 digits, not {_quoted(text)}.")
         return int(text)
     slider = SLIDERS[name]
-    readable = whole if slider.step == 1 else re.fullmatch(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)(e-?[0-9]+)?", text)
+    readable = whole if slider.step == 1 else re.fullmatch(r"-?([0-9]++\.?[0-9]*|\.[0-9]+)(e-?[0-9]+)?", text)
     if not readable or not slider.lowest <= float(text) <= slider.highest:
         noun = "a whole number" if slider.step == 1 else "a number"
         raise RequestError(f"{name} must be {noun} from {slider.lowest} to {slider.highest}, not {_quoted(text)}.")
