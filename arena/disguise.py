@@ -14,7 +14,9 @@ class Disguise:
     """Hides every name in the catalog, not only a battle's two, so that what is hidden tells nothing either."""
 
     def __init__(self, catalog: Catalog) -> None:
-        names = sorted({name for entry in catalog for name in _names(entry)}, key=len, reverse=True)
+        # A run's checkpoints are hidden by the run's names, which the one that answers to the run's id has.
+        entries = (entry for entry in catalog if not entry.run or entry.run in entry.aliases)
+        names = sorted({name for entry in entries for name in _names(entry)}, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_spellings, names)) or "(?!)", re.IGNORECASE)
         #: Text this close to the end of a growing reply may be the start of a name.
         self.unsafe_characters = max((len(name) + len(_words(name)) for name in names), default=0)
@@ -48,6 +50,8 @@ class Disguise:
 
 def _names(entry: CatalogEntry) -> Iterator[str]:
     names = [entry.name, entry.id, *entry.aliases]
+    if entry.run:
+        names.append(entry.name.rpartition(", ")[0])
     if entry.remote:  # the "Qwen3-32B", "Qwen3" and "Qwen" of "Qwen/Qwen3-32B", whatever the host calls it
         own = entry.remote.model.rpartition("/")[2]
         names += [own, *(found[0] for start in _FAMILY if (found := start.match(own)))]
