@@ -9,7 +9,9 @@ from typing import Literal
 from engines import BusyError, CatalogEntry, Engine, EngineError, Fit, Message, Sampling
 from evaluation.prompt_sets import Case
 from evaluation.runs import ModelRun
+from hosting.conversation import size_of
 from hosting.generation import reply_reserve
+from hosting.offload import offload
 
 AT_ONCE = 4  # enough to batch, while most of the engine's places stay free for other visitors
 _BUSY_RETRIES, _LONGEST_PAUSE_SECONDS = 3, 60
@@ -86,9 +88,9 @@ async def _write_patiently(engine: Engine, messages: Sequence[Message], sampling
 async def write_reply(engine: Engine, messages: Sequence[Message], sampling: Sampling, reply: Reply) -> None:
     """Fills in `reply` as it is written. Raises `EngineError`."""
     reserve = reply_reserve(engine.info.context_length, sampling.max_tokens)
-    fit = await asyncio.to_thread(engine.fit, messages, reserve)
+    fit = await offload(lambda: engine.fit(messages, reserve), size_of(messages))
     reply.note = _left_out(fit)
-    async with aclosing(await asyncio.to_thread(engine.astream, fit.messages, sampling)) as deltas:
+    async with aclosing(await offload(lambda: engine.astream(fit.messages, sampling), size_of(fit.messages))) as deltas:
         async for delta in deltas:
             reply.text += delta.text
             reply.tokens = delta.usage.completion_tokens if delta.usage else reply.tokens + delta.token_count

@@ -27,9 +27,9 @@ class ModelRun(ABC):
         self.error: str | None = None
 
     @property
-    @abstractmethod
     def share_done(self) -> float:
         """From 0 to 1."""
+        return float(self.state == "finished")
 
     @abstractmethod
     async def _work(self, engine: Engine) -> None: ...
@@ -47,7 +47,7 @@ class ModelRun(ABC):
         except EngineError as error:
             self.state, self.error = "failed", str(error)
         except Exception as error:
-            log.exception("Evaluating %s failed", self.entry.id)
+            log.exception("A request to %s failed", self.entry.id)
             self.state, self.error = "failed", f"The model failed ({type(error).__name__}). The log has the details."
 
 

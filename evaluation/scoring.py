@@ -1,6 +1,5 @@
 """Bits per byte: how well a model predicts a text, in a unit that does not depend on its vocabulary."""
 
-import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ from engines import CatalogEntry, Engine, GenerationError, RequestError
 from evaluation.alignment import Change
 from evaluation.runs import ModelRun
 from evaluation.tokens import Block, encode_blocks
+from hosting.offload import offload
 
 MIN_WINDOW = 4
 DETAIL_BYTES = 20_000  # each token's bits are kept this far into the text, and only totals after that
@@ -121,7 +121,7 @@ class Score(ModelRun):
         self.bytes = self._text.size  # with any end that the tokenizer dropped
 
     async def _read_on(self, blocks: Iterator[Block], ids: list[int], ends: list[int], count: int) -> None:
-        while len(ids) < count and (block := await asyncio.to_thread(next, blocks, None)):
+        while len(ids) < count and (block := await offload(lambda: next(blocks, None))):
             ids += block.ids
             ends += block.ends
             for change in block.changes:
@@ -131,7 +131,7 @@ class Score(ModelRun):
 
     async def _score_window(self, engine: Engine, ids: list[int], start: int, ends: list[int]) -> None:
         position = start
-        async with aclosing(await asyncio.to_thread(engine.ascore, ids, start=start)) as chunks:
+        async with aclosing(await offload(lambda: engine.ascore(ids, start=start), len(ids))) as chunks:
             async for chunk in chunks:
                 for token in chunk:
                     self._count(ends[position], -token.logprob / math.log(2))

@@ -4,17 +4,23 @@ The visitor's browser keeps the record and sends it with each request, so the se
 and a conversation outlives a restart. That makes a record outside input, and it is validated as such.
 """
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from engines import Message
+from engines import Message, RequestError
 from hosting.limits import Limits
 
 
 def well_formed(text: str) -> str:
     """Browsers allow half of a surrogate pair in a string. Tokenizers and JSON encoders do not."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def size_of(messages: Iterable[Message]) -> int:
+    """In characters, with about what a template adds to each message."""
+    return sum(len(message["content"]) + 30 for message in messages)
 
 
 Text = Annotated[str, BeforeValidator(lambda value: well_formed(value) if isinstance(value, str) else value)]
@@ -57,13 +63,15 @@ class Turn(_Record):
 class Conversation(_Record):
     version: Literal[1] = 1
     system: Text = ""
-    turns: list[Turn] = []
+    turns: list[Turn] = Field([], fail_fast=True)
 
     def characters(self) -> int:
         return sum(len(turn.message) + len(turn.reply.text) for turn in self.turns)
 
-    def check(self, limits: Limits, message: str) -> None:
-        """Raises `LimitError` unless a reply to `message` may be asked for."""
+    def check(self, limits: Limits, message: str, *, may_be_blank: bool = False) -> None:
+        """Raises `LimitError` or `RequestError` unless a reply to `message` may be asked for."""
+        if not (message.strip() or may_be_blank):
+            raise RequestError("The message is empty. Write something, then send it.")
         limits.check_message(message)
         limits.check_message(self.system, "system prompt")
         limits.check_history(self.characters())

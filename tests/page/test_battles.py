@@ -1,9 +1,7 @@
 """The rules of a battle, for a client that calls the page's handlers itself instead of using its buttons."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from uuid import uuid4
 
 import httpx
 import pytest
@@ -13,44 +11,9 @@ from arena.disguise import Disguise
 from arena.ratings import Matchup
 from arena.votes import VoteStore
 from engines import Catalog, CatalogEntry, SourceError
+from tests.page.caller import Caller
 from tests.page.site import Model, serving
 from ui.compare.leaderboard import leaderboard_html
-
-
-class Caller:
-    def __init__(self, http, view):
-        self._http, self._session, config = http, uuid4().hex, http.get("config").json()
-        self._view = next(part["id"] for part in config["components"] if part["props"].get("elem_id") == view)
-        self._handlers = {
-            event: handler["id"]
-            for handler in config["dependencies"]
-            for target, event in handler["targets"]
-            if target == self._view
-        }
-
-    def call(self, name, data):
-        body = {"session_hash": self._session, "component_id": self._view, "fn_name": name, "data": data}
-        return self._http.post("gradio_api/component_server/", json=body).raise_for_status().json()
-
-    def trigger(self, event, data, route="queue/join"):
-        body = {"session_hash": self._session, "fn_index": self._handlers[event], "data": [], "event_data": data}
-        self._http.post(f"gradio_api/{route}", json=body).raise_for_status()
-
-    def submit(self, data, on_line=lambda line: None):
-        """Returns the last update."""
-        self.trigger("submit", data)
-        with self._http.stream("GET", "gradio_api/queue/data", params={"session_hash": self._session}) as stream:
-            for line in stream.iter_lines():
-                if "process_completed" in line:
-                    return json.loads(line.removeprefix("data:"))["output"]["data"][0]
-                on_line(line)
-        raise AssertionError("the stream ended early")
-
-    def say(self, message="Hi", battle=None, index=0, **options):
-        return self.submit({"battle": battle, "index": index, "message": message}, **options)
-
-    def vote(self, battle, outcome="a", **extra):
-        return self.call("vote", {"battle": battle, "outcome": outcome, **extra})
 
 
 @pytest.fixture(scope="module")
@@ -170,6 +133,23 @@ def test_catalog_names_are_hidden_however_a_reply_is_cut():
     for written in range(len(text)):
         safe = disguise.cut(text[:written], max(0, written - disguise.unsafe_characters))
         assert hidden.startswith(disguise.turn("A", "", safe, None).reply.text)
+
+
+def test_a_run_of_many_checkpoints_is_hidden_by_its_own_names():
+    def run(count):
+        entries = [CatalogEntry(f"moss@{n}", f"Green Carpet, step {n}", "", run="moss", step=n) for n in range(count)]
+        return Disguise([*entries[:-1], replace(entries[-1], aliases=("moss",))])
+
+    assert run(500).turn("A", "", "I am Green Carpet, or moss.", None).reply.text == "I am #, or #.".replace(
+        "#", "[name hidden]"
+    )
+    assert run(500)._pattern.pattern.count("|") == run(1)._pattern.pattern.count("|")
+
+
+def test_battles_are_bounded_in_their_total_size(caller, monkeypatch):
+    monkeypatch.setattr(battles, "MAX_CHARACTERS", 500)
+    first, second = (caller.say("x" * 200)["battle"] for _ in range(2))
+    assert ["sides" in caller.call("resume", token) for token in (first, second)] == [False, True]
 
 
 def test_the_leaderboard_explains_separate_groups_and_escapes_names():

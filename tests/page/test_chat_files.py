@@ -27,10 +27,7 @@ def lines(*values):
 
 def read(content, **limits):
     chats = read_chats(content if isinstance(content, bytes) else content.encode(), "f.jsonl", Limits(**limits))
-    return [
-        (chat.conversation.system, [(turn.message, turn.reply.text) for turn in chat.conversation.turns])
-        for chat in chats
-    ]
+    return [(chat.system, [(turn.message, turn.reply.text) for turn in chat.turns]) for chat in chats]
 
 
 def said(*pairs):
@@ -67,7 +64,16 @@ def test_irregular_turns_keep_all_their_text():
     parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
     text = said(("developer", "s"), ("assistant", "Hi"), ("user", parts), ("User", "c"))
     assert read(text) == [("s", [("", "Hi"), ("ab\n\nc", "")])]
-    assert read_chats(text.encode(), "f", Limits())[0].joined_messages == 1
+    assert next(read_chats(text.encode(), "f", Limits())).joined_messages == 1
+
+
+def test_brackets_within_messages_do_not_count_as_parts():
+    text = '"[{\\' * 100_000
+    assert read(said(("user", text))) == [("", [(text, "")])]
+
+
+def detailed(**details):
+    return lines({"messages": MESSAGES, "terrarium": {"version": 1, **details}})
 
 
 GOOD = said(("user", "a"))
@@ -96,6 +102,13 @@ GOOD = said(("user", "a"))
         (GOOD * (MAX_CHATS + 1), "501 conversations, and the limit is 500"),
         (said(("system", "s" * 20_001), ("user", "a")), "line 1: This system prompt has 20,001 characters"),
         (said(("user", "a" * 1_000_001)), "line 1: .* limit of 1,000,000 characters"),
+        (said(*[("user", "a"), ("assistant", "b")] * 2501), "line 1: it has 2,501 turns, and the limit is 2,500"),
+        ("[" + "[]," * 600_000 + "[]]", "more than 150,000 lines, objects and lists"),
+        (detailed(setup={str(number): 1 for number in range(51)}), "details are damaged"),
+        (
+            detailed(replies=[{"model": "", "model_name": "", "sampling": {"a": [[]] * 20_000}}] * 2),
+            "too large to open",
+        ),
         (" " * 2_000_001, "over the limit of 2,000,000 bytes"),
     ],
     ids=lambda value: ascii(value)[:30],

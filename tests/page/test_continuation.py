@@ -23,7 +23,9 @@ def pool():
 def run(pool, max_tokens=5, write=True, **passage):
     async def last_state():
         choice = ModelChoice(pool.catalog.default.id, Sampling(temperature=0, max_tokens=max_tokens))
-        return [state async for state in Continuation(pool, choice, Passage(**passage), write=write).updates()][-1]
+        work = Continuation(pool, choice, Passage(**passage), write=write)
+        await work.task
+        return work.shown()
 
     state = asyncio.run(last_state())
     return state, [json.loads(line) for line in state["tokens"].splitlines()]

@@ -6,14 +6,15 @@ import threading
 import time
 from contextlib import closing
 
-from arena.battles import Battle, Battles
-from arena.disguise import Disguise
+from arena.battles import Battle
 from arena.draw import Draw
+from arena.round import Round
 from engines import Catalog, CatalogEntry, ModelPool
 from hosting.admission import free_ticket
+from hosting.conversation import Conversation
 from tests.page.visitor import PATIENCE_SECONDS, wait_until
 from tests.support.scripted import scripted_engine
-from ui.compare.round import Arena, Round
+from ui.kit.turns import ModelChoice, TurnRunner
 
 
 def test_a_large_model_gives_way_to_two_that_fit():
@@ -51,14 +52,16 @@ def test_a_battle_does_not_wait_for_a_model_that_its_own_draw_holds(monkeypatch)
             return lease.ready(PATIENCE_SECONDS)
 
     async def play():
-        arena = Arena(pool, Draw(pool), Disguise(pool.catalog), Battles())
         other_visitor = asyncio.create_task(asyncio.to_thread(ask_for_the_third))
+        round = Round(pool, Battle(), 0, "Hi", [free_ticket(), free_ticket()])
         async with asyncio.timeout(PATIENCE_SECONDS):
-            async for _ in Round(arena, battle, 0, "Hi", [free_ticket(), free_ticket()]).updates():
+            async for _ in round.prepare(Draw(pool)):
                 pass
+            runners = [TurnRunner(pool, ModelChoice(model), Conversation(), "Hi") for model in round.models]
+            await asyncio.wait([runner.task for runner in runners])
+        assert [runner.turn.reply.text for runner in runners] == ["Hello"] * 2
         return await other_visitor
 
-    catalog, battle = Catalog(CatalogEntry(name, name, name) for name in "abc"), Battle()
+    catalog = Catalog(CatalogEntry(name, name, name) for name in "abc")
     with closing(ModelPool(catalog, memory_budget=100, loader=load, room_seconds=600)) as pool:
         assert asyncio.run(play())
-    assert [side.turns[0].reply.text for side in battle.conversations] == ["Hello"] * 2

@@ -1,6 +1,7 @@
 """Rendering, without a browser."""
 
 import html
+import math
 import re
 
 import pytest
@@ -8,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ui.kit import markup
-from ui.kit.markup import GrowingMarkdown
-from ui.kit.turn_view import split_reasoning
+from ui.kit.markup import Budget, GrowingMarkdown
+from ui.kit.turn_view import MOST_REASONINGS, split_reasoning
 
 PIECES = [
     *(
@@ -39,7 +40,7 @@ texts = st.lists(st.sampled_from(PIECES), max_size=40).map("".join)
 
 
 def render(text):
-    return "".join(GrowingMarkdown().render(text))
+    return "".join(GrowingMarkdown(Budget(math.inf)).render(text))
 
 
 @pytest.mark.parametrize(
@@ -65,9 +66,9 @@ def test_emphasis_and_the_models_own_numbering():
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(texts)
 def test_a_growing_text_renders_as_it_would_at_once(text):
-    growing = GrowingMarkdown()
+    growing = GrowingMarkdown(Budget(math.inf))
     for length in range(len(text) + 1):
-        assert growing.render(text[:length]) == GrowingMarkdown().render(text[:length])
+        assert growing.render(text[:length]) == GrowingMarkdown(Budget(math.inf)).render(text[:length])
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)
@@ -79,8 +80,8 @@ def test_only_inert_elements_come_out(text):
 
 def test_settled_blocks_are_not_parsed_again(monkeypatch):
     parsed, parse = [], markup._blocks
-    monkeypatch.setattr(markup, "_blocks", lambda text: parsed.append(len(text)) or parse(text))
-    growing, paragraph = GrowingMarkdown(), "Some words.\n\n"
+    monkeypatch.setattr(markup, "_blocks", lambda text, budget: parsed.append(len(text)) or parse(text, budget))
+    growing, paragraph = GrowingMarkdown(Budget(math.inf)), "Some words.\n\n"
     for count in range(200):
         growing.render(paragraph * count)
     assert max(parsed) <= 3 * len(paragraph)
@@ -96,3 +97,50 @@ def test_settled_blocks_are_not_parsed_again(monkeypatch):
 )
 def test_reasoning_is_split_at_its_markers(text, parts):
     assert [part for part in split_reasoning(text, ("[", "]")) if part[1]] == parts
+
+
+def test_markers_past_the_limit_stay_in_the_answer():
+    parts = list(split_reasoning("[a]" * 1000, ("[", "]")))
+    assert len(parts) == 2 * MOST_REASONINGS + 1
+    assert parts[-1] == ("answer", "[a]" * (1000 - MOST_REASONINGS))
+
+
+COSTLY = {
+    "a wide table of short rows": "|a" * 250 + "\n" + "|-" * 250 + "\n" + "a\n" * 250,
+    "quotes that each scan the rest": "> # a\nb\n" * 3000,
+    "a few quotes that each scan a long one": "> # a\nb\n" * 50 + "> c\n" * 2000,
+    "lazy lines in a deep quote": ">" * 25 + "a\n" + "b\n" * 500,
+    "quotes deeper than the parser goes": ">" * 150 + " lost",
+    "lists deeper than the parser goes": "1. " * 80 + "lost",
+    "a very long paragraph": "*a " * 30_000,
+}
+
+
+@pytest.mark.parametrize("name", COSTLY)
+def test_costly_markdown_is_given_up_early_and_shown_exactly(name):
+    text, budget = COSTLY[name], Budget(10**9)
+    assert GrowingMarkdown(budget).render(text) == [f'<div class="exact">{html.escape(text)}</div>']
+    assert 10**9 - budget.steps <= (markup.STEPS_PER_CHARACTER + 1) * len(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["|a" * 12 + "\n" + "|:-:" * 12 + "\n" + ("|1" * 12 + "\n") * 100, "- a\n  - b\n" * 300, "> > a\nb\n" * 300]
+)
+def test_dense_but_ordinary_markdown_is_rendered(text):
+    assert render(text).startswith(("<table>", "<ul>", "<blockquote>"))
+
+
+def test_texts_that_share_a_budget_are_exact_once_it_is_spent():
+    budget = Budget(100)
+    first, *_, last = (GrowingMarkdown(budget).render("*a*") for _ in range(100))
+    assert (first, last) == (["<p><em>a</em></p>\n"], ['<div class="exact">*a*</div>'])
+
+
+def test_parsing_a_growing_list_costs_in_step_with_its_length(monkeypatch):
+    monkeypatch.setattr(markup, "_REPEATED_STEPS", 10)
+    text, budget = "- an item\n" * 200, Budget(10**9)
+    growing = GrowingMarkdown(budget)
+    for length in range(len(text)):
+        growing.render(text[:length], growing=True)
+    assert 10**9 - budget.steps < 15 * len(text)
+    assert "".join(growing.render(text)) == render(text)

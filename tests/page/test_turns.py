@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from engines import Sampling
 from hosting.conversation import Conversation
 from tests.page.site import Model, pool_of
-from ui.kit.turns import ModelChoice, TurnRunner, follow
+from ui.kit.jobs import follow
+from ui.kit.turns import ModelChoice, TurnRunner
 
 
 def run_together(models, message="hi", sampling=None):

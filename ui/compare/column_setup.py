@@ -74,8 +74,6 @@ def fill_columns(models: Sequence[str], catalog: Catalog) -> list[str]:
 
 
 def _settings(link: Link) -> dict[str, Any]:
-    settings = {name: getattr(link.sampling, name) for name in SLIDERS}
-    # A seed travels as text, because JavaScript rounds whole numbers of over 15 digits.
-    seed = None if link.sampling.seed is None else str(link.sampling.seed)
-    settings |= {"seed": seed, "chat_format": link.chat_format, "system": link.system or None}
-    return {name: value for name, value in settings.items() if value is not None}
+    return {
+        "chat_format" if name == "format" else name: value for name, value in link.setup().items() if name != "model"
+    }

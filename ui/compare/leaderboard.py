@@ -1,6 +1,6 @@
 """The ratings as a plot and a table. It reads counts of votes, never their conversations."""
 
-import asyncio
+import json
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +9,8 @@ from html import escape
 from arena.ratings import CENTRE, Matchup, Rating, rate
 from arena.votes import VoteStore, VoteStoreError
 from engines import Catalog
-from ui.compare.view import own_assets, scripted_view
+from ui.compare.view import compare_view, own_assets
+from ui.kit.calls import heavy_call
 from ui.kit.status import error_html
 
 log = logging.getLogger(__name__)
@@ -26,14 +27,14 @@ _METHOD = (
 class Leaderboard:
     def __init__(self, catalog: Catalog, votes: VoteStore) -> None:
         self._catalog, self._votes = catalog, votes
-        scripted_view("leaderboard", own_assets("leaderboard.js"), calls=[self.standings])
+        compare_view("leaderboard", own_assets("leaderboard.js"), calls=[heavy_call(self.standings)])
 
-    async def standings(self, _: object) -> str:
+    def standings(self, _: object) -> Iterator[str]:
         try:
-            return await asyncio.to_thread(lambda: leaderboard_html(self._votes.matchups(), self._catalog))
+            yield json.dumps(leaderboard_html(self._votes.matchups(), self._catalog))
         except VoteStoreError as error:
             log.error("%s cannot be read: %s", self._votes.path, error)
-            return error_html(f"The votes cannot be read: {error}.")
+            yield json.dumps(error_html(f"The votes cannot be read: {error}."))
 
 
 def leaderboard_html(matchups: Sequence[Matchup], catalog: Catalog) -> str:

@@ -1,26 +1,27 @@
 """Two to four models answering at once. The browser holds the columns; `static/side_by_side.js` is that half."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+import json
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal
 
-import gradio as gr
 from pydantic import BaseModel, Field
 
 from engines import EngineError, ModelPool
 from hosting.conversation import Conversation, Text
 from hosting.generation import loaded
-from hosting.limits import LimitError, Limits
-from hosting.slots import Ticket
+from hosting.limits import Limits
 from ui.compare.column_setup import MAX_COLUMNS, MIN_COLUMNS, ColumnSetup, fill_columns, link_query
-from ui.compare.view import Update, board_script, check_turn, read_request, scripted_view, stream_replies
-from ui.kit.events import admit
+from ui.compare.view import board_script, compare_view
+from ui.kit.calls import heavy_call
+from ui.kit.channel import Call, Channel, Updates, read_request
+from ui.kit.jobs import follow
 from ui.kit.model_card import card_html
 from ui.kit.model_lists import model_list
 from ui.kit.sampling_controls import FORMATS, SLIDERS, UNSUPPORTED, starting_values, unsupported_settings
 from ui.kit.turn_view import TurnView
-from ui.kit.turns import ModelChoice, TurnRunner, follow
+from ui.kit.turns import ModelChoice, TurnRunner
 
 _ASKING_SECONDS = 3
 
@@ -41,39 +42,13 @@ class _LinkRequest(BaseModel):
     prompt: Text
 
 
-class _ColumnReplies:
-    def __init__(
-        self, pool: ModelPool, turns: dict[str, tuple[ModelChoice, Conversation, str]], tickets: list[Ticket]
-    ) -> None:
-        self._runners = {
-            column: TurnRunner(pool, *turns[column], ticket) for column, ticket in zip(turns, tickets, strict=True)
-        }
-
-    def stop(self, column: str | None = None) -> None:
-        for name, runner in self._runners.items():
-            if column in (None, name):
-                runner.stop()
-
-    async def updates(self) -> AsyncGenerator[Update, None]:
-        views = {column: TurnView(runner.turn) for column, runner in self._runners.items()}
-        async with aclosing(follow(*self._runners.values())) as moments:
-            async for _ in moments:
-                yield {
-                    "turns": {
-                        name: views[name].render(runner.progress, runner.token_limit)
-                        for name, runner in self._runners.items()
-                    },
-                    "done": all(runner.done for runner in self._runners.values()),
-                }
-
-
 class SideBySide:
     def __init__(self, pool: ModelPool, limits: Limits) -> None:
         self._pool, self._limits = pool, limits
-        self.view = scripted_view(
+        self.view = compare_view(
             "side-by-side",
             board_script("column_settings.js", "column.js", "side_by_side.js"),
-            calls=[self.describe, self.link, model_list(pool.catalog)],
+            calls=[self.describe, heavy_call(self.link), model_list(pool.catalog)],
             given={
                 "models": [(entry.id, entry.name) for entry in pool.catalog],
                 "first": fill_columns((), pool.catalog),
@@ -82,7 +57,7 @@ class SideBySide:
                 "most": MAX_COLUMNS,
             },
         )
-        stream_replies(self.view, self._start)
+        Channel(self.view).on("submit", _Request, self._reply)
 
     async def describe(self, model_id: object) -> dict[str, Any] | None:
         """What is known of a model, without loading its weights."""
@@ -101,22 +76,24 @@ class SideBySide:
             "formats": [(name, FORMATS.get(name, name)) for name in info.chat_formats] if info else [],
         }
 
-    async def link(self, data: object) -> dict[str, str]:
-        try:
-            request = read_request(_LinkRequest, data)
-            return {"query": link_query(request.columns, request.prompt, self._pool.catalog)}
-        except (EngineError, LimitError) as error:
-            return {"refusal": str(error)}
+    def link(self, data: object) -> Iterator[str]:
+        request = read_request(_LinkRequest, data)
+        yield json.dumps({"query": link_query(request.columns, request.prompt, self._pool.catalog)})
 
-    def _start(self, data: object, visitor: gr.Request) -> _ColumnReplies:
-        request = read_request(_Request, data)
+    async def _reply(self, call: Call[_Request]) -> Updates:
+        """Yields {"turns": {column: shown turn}, "done"}."""
         turns: dict[str, tuple[ModelChoice, Conversation, str]] = {}
-        for name, column in request.columns.items():  # all are checked before any starts
+        for name, column in call.request.columns.items():  # all are checked before any starts
             conversation = Conversation(system=column.system, turns=column.conversation.turns)
-            message = request.messages.get(name, "")
-            check_turn(self._limits, conversation, message)
+            message = call.request.messages.get(name, "")
+            conversation.check(self._limits, message)
             try:
                 turns[name] = column.choice(self._pool.catalog), conversation, message
             except EngineError as error:
                 raise type(error)(f"Column {name}: {error}") from None
-        return _ColumnReplies(self._pool, turns, admit(visitor, len(turns)))
+        tickets = zip(turns, call.admit(len(turns)), strict=True)
+        runners = {name: TurnRunner(self._pool, *turns[name], ticket) for name, ticket in tickets}
+        call.track(**runners)
+        views = {name: TurnView() for name in runners}
+        async for done in follow(*runners.values()):
+            yield {"turns": {name: await views[name].render_live(runners[name]) for name in runners}, "done": done}

@@ -12,7 +12,7 @@ from ui.compare.blind import Blind
 from ui.compare.column_setup import MAX_COLUMNS, linked_columns
 from ui.compare.leaderboard import Leaderboard
 from ui.compare.side_by_side import SideBySide
-from ui.compare.view import own_assets, scripted_view
+from ui.compare.view import compare_view, own_assets
 from ui.kit.assets import read_assets
 from ui.kit.events import BACKGROUND
 from ui.kit.links import read_link
@@ -27,7 +27,7 @@ class CompareTab:
         style = f"<style>{own_assets('board.css', 'column_settings.css', 'leaderboard.css')}</style>"
         with gr.Column(elem_id="compare-tab"):
             script = read_assets("dom.js") + own_assets("switch.js")
-            self._switch = scripted_view("switch", script, head=style, given=VIEWS)
+            self._switch = compare_view("switch", script, head=style, given=VIEWS)
             self._side_by_side = SideBySide(pool, settings.limits).view
             self._blind = Blind(pool, settings.limits, votes).view
             Leaderboard(pool.catalog, votes)

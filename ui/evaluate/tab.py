@@ -7,10 +7,9 @@ import gradio as gr
 from engines import ModelPool, Sampling
 from hosting.settings import Settings
 from ui.evaluate.controls import Controls
-from ui.evaluate.desk import SHARED_STYLE, STATIC, mode_switch
+from ui.evaluate.desk import STATIC, mode_switch
 from ui.evaluate.prompt_desk import PromptDesk
 from ui.evaluate.score_desk import ScoreDesk
-from ui.kit.assets import read_assets
 from ui.kit.events import BACKGROUND
 from ui.kit.links import read_link
 
@@ -24,8 +23,7 @@ class EvaluateTab:
             with gr.Column(elem_classes="model-panel"):
                 self._controls = controls = Controls(pool.catalog, settings.limits)
             with gr.Column(elem_classes="desks"):
-                style, switch = read_assets(SHARED_STYLE, STATIC / "evaluate.css"), mode_switch("evaluate", _MODES)
-                gr.HTML(f"<style>{style}</style>{switch}", apply_default_css=False, js_on_load=None)
+                mode_switch("evaluate", _MODES, STATIC / "evaluate.css")
                 self._score = ScoreDesk(pool, settings.limits, controls)
                 self._prompts = PromptDesk(pool, settings.limits, controls)
         outputs = [*controls.inputs, self._score.component, self._prompts.component]

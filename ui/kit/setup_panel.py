@@ -9,12 +9,11 @@ from typing import Any
 
 import gradio as gr
 from gradio.components import Component
-from gradio.events import Dependency
 
 from engines import ModelPool
 from hosting.conversation import well_formed
 from ui.kit.copy_link import copy_link_button
-from ui.kit.events import BACKGROUND, payload
+from ui.kit.events import BACKGROUND, Payload, report_failure
 from ui.kit.links import Link, parse_link, read_link
 from ui.kit.model_panel import ModelPanel
 from ui.kit.turns import ModelChoice
@@ -46,9 +45,8 @@ class SetupPanel(ModelPanel):
     def restore_for(self, view: gr.HTML) -> None:
         """Answer `SetupChannel.restore` in this component."""
 
-        async def restore(event: gr.EventData) -> dict[Component, Any]:
-            request = payload(event)
-            return {view: {"restored": request["id"]}, **self._restore(request.get("setup"))}
+        async def restore(payload: Payload) -> dict[Component, Any]:
+            return {view: {"restored": payload.id}, **self._restore(payload.fields.get("setup"))}
 
         restored = view.restore(restore, None, [view, *self.outputs], trigger_mode="multiple", **BACKGROUND)
         report_failure(restored, view)
@@ -77,9 +75,3 @@ class SetupPanel(ModelPanel):
     def _show(self, link: Link) -> dict[Component, Any]:
         model_id = link.models[0] if link.models else self._pool.catalog.default.id
         return self.set_to(ModelChoice(model_id, link.sampling, link.chat_format), link.system)
-
-
-def report_failure(event: Dependency, view: gr.HTML) -> None:
-    """Tell the view's script, which listens for `lost`, when a request ends without an answer."""
-    script = f"() => document.querySelector('#{view.elem_id} .html-container > *')?.dispatchEvent(new Event('lost'))"
-    event.failure(None, js=script)

@@ -1,5 +1,6 @@
 """A turn as `static/transcript.js` shows it: the record, the reply's HTML, and the lines under the reply."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from html import escape
@@ -7,9 +8,12 @@ from typing import Any, TypedDict
 
 from engines import Progress
 from hosting.conversation import Ending, Reply, Statistics, Turn
-from ui.kit.markup import GrowingMarkdown, exact
+from hosting.offload import offload
+from ui.kit.markup import Budget, GrowingMarkdown, exact_block
 from ui.kit.status import error_html, progress_html, working_html
+from ui.kit.turns import TurnRunner
 
+MOST_REASONINGS = 16  # in one reply; later markers are ordinary text
 _ENDINGS: dict[Ending, str] = {
     "finished": "Finished",
     "token_limit": "Reached the token limit",
@@ -29,14 +33,19 @@ class ShownTurn(TypedDict):
 class TurnView:
     """Renders one turn, again and again as its reply grows."""
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._sections: defaultdict[int, GrowingMarkdown] = defaultdict(GrowingMarkdown)
+    def __init__(self, budget: Budget | None = None) -> None:
+        """Views that share a `budget` share its steps for Markdown."""
+        budget = budget or Budget(math.inf)
+        self._sections: defaultdict[int, GrowingMarkdown] = defaultdict(lambda: GrowingMarkdown(budget))
 
-    def render(self, progress: Progress | None = None, token_limit: int | None = None) -> ShownTurn:
-        reply = self._turn.reply
+    async def render_live(self, runner: TurnRunner) -> ShownTurn:
+        turn, progress = runner.turn.model_copy(deep=True), runner.progress  # the reply grows while a thread renders it
+        return await offload(lambda: self.render(turn, progress, runner.token_limit), len(turn.reply.text))
+
+    def render(self, turn: Turn, progress: Progress | None = None, token_limit: int | None = None) -> ShownTurn:
+        reply = turn.reply
         return {
-            "record": self._turn.model_dump(mode="json"),
+            "record": turn.model_dump(mode="json"),
             "blocks": list(self._blocks(reply)),
             "notices": "".join(_notices(reply, progress, token_limit)),
             "statistics": "".join(f"<li>{escape(fact)}</li>" for fact in _facts(reply)),
@@ -45,9 +54,9 @@ class TurnView:
     def _blocks(self, reply: Reply) -> Iterator[str]:
         for index, (role, text) in enumerate(split_reasoning(reply.text, reply.reasoning_markers)):
             if reply.kind == "base":
-                blocks = [f'<div class="exact">{exact(text)}</div>'] if text else []
+                blocks = [exact_block(text)] if text else []
             else:
-                blocks = self._sections[index].render(text)
+                blocks = self._sections[index].render(text, growing=reply.ending is None)
             if role == "answer":
                 yield from blocks
             elif role == "reasoning":
@@ -59,7 +68,9 @@ class TurnView:
 
 def split_reasoning(text: str, markers: tuple[str, str] | None) -> Iterator[tuple[str, str]]:
     """Yield ("answer" | "reasoning" | "unclosed", text). A closing marker with no opening one is ordinary text."""
-    while markers and all(markers) and markers[0] in text:
+    for _ in range(MOST_REASONINGS):
+        if not (markers and all(markers) and markers[0] in text):
+            break
         answer, _, text = text.partition(markers[0])
         reasoning, closed, text = text.partition(markers[1])
         yield "answer", answer

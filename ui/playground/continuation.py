@@ -1,25 +1,23 @@
 """Continuing a text, with every token's probability and alternatives. No Gradio here."""
 
-import asyncio
 import json
-import logging
-import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from engines import Delta, Engine, EngineError, ModelPool, Progress, RequestError, TokenLogprob
-from hosting.admission import Ticket, free_ticket
-from hosting.conversation import Ending, Text
-from hosting.generation import capped, reply_reserve, served
+from engines import Delta, Engine, ModelPool, RequestError, TokenLogprob
+from hosting.conversation import Text
+from hosting.generation import capped, reply_reserve
+from hosting.offload import offload
+from hosting.slots import Ticket
+from ui.kit.jobs import Job
 from ui.kit.status import progress_html, working_html
-from ui.kit.turns import HEARTBEAT_SECONDS, UPDATE_SECONDS, ModelChoice
-from ui.playground.tokens import TokenWriter, require_local
-
-log = logging.getLogger(__name__)
+from ui.kit.turns import ModelChoice
+from ui.playground.tokens import TokenWriter
 
 ALTERNATIVES = 10
 
@@ -29,23 +27,17 @@ class Passage(BaseModel):
 
     text: Text
     model: str | None = None
-    ids: list[int] | None = None
+    ids: list[int] | None = Field(None, fail_fast=True)
     scored: bool = False  # whether the browser has these tokens' probabilities
 
 
-class Continuation:
-    """Starts at once on the running event loop. With `write` off, it only scores the text.
-
-    A failure ends up in `error`, never raised.
-    """
+class Continuation(Job):
+    """With `write` off, it only scores the text."""
 
     def __init__(
         self, pool: ModelPool, choice: ModelChoice, passage: Passage, *, write: bool, ticket: Ticket | None = None
     ) -> None:
-        self.ending: Ending | None = None
-        self.error: str | None = None
         self._choice, self._passage, self._write = choice, passage, write
-        self._progress: Progress | None = None
         # The ids decide, not the text: encoding a text anew can split it differently, and cannot split a character.
         self._ids = passage.ids if passage.model == choice.model_id else None
         self._appends = bool(self._ids) and passage.scored and write
@@ -53,29 +45,10 @@ class Continuation:
         self._notes: list[str] = []
         self._rate: float | None = None
         self._written = 0
-        self._ticket = ticket or free_ticket()
-        self._task = self._ticket.start(self._run(pool))
+        super().__init__(pool, choice.model_id, ticket)
 
-    def stop(self) -> None:
-        if not self.ending:
-            self.ending = "stopped"
-            self._task.cancel()
-
-    async def updates(self) -> AsyncGenerator[dict[str, Any], None]:
-        """The state so far, at the rate that browsers keep up with. Closing the generator stops the work."""
-        shown, shown_at = None, 0.0
-        try:
-            while not self.ending:
-                if (state := self._state()) != shown or time.monotonic() - shown_at >= HEARTBEAT_SECONDS:
-                    shown, shown_at = state, time.monotonic()
-                    yield state
-                await asyncio.wait([self._task], timeout=UPDATE_SECONDS)
-            yield self._state()
-        finally:
-            self.stop()
-
-    def _state(self) -> dict[str, Any]:
-        waiting = progress_html(self._progress) if self._progress else working_html("Reading the text")
+    def shown(self) -> dict[str, Any]:
+        waiting = progress_html(self.progress) if self.progress else working_html("Reading the text")
         return {
             "model": self._choice.model_id,
             "appends": self._appends,  # whether `tokens` follow those that were sent, or replace them
@@ -89,23 +62,7 @@ class Continuation:
             "error": self.error,
         }
 
-    async def _run(self, pool: ModelPool) -> None:
-        try:
-            require_local(pool.catalog[self._choice.model_id])
-            async with served(pool, self._choice.model_id, self._ticket, self._show_load) as engine:
-                self._progress = None
-                await self._generate(engine)
-        except EngineError as error:
-            self.ending, self.error = "failed", str(error)
-        except Exception as error:
-            log.exception("A continuation by %s failed", self._choice.model_id)
-            self.ending = "failed"
-            self.error = f"The request failed ({type(error).__name__}). Try again; the server's log has details."
-
-    def _show_load(self, progress: Progress) -> None:
-        self._progress = progress
-
-    async def _generate(self, engine: Engine) -> None:
+    async def _work(self, engine: Engine) -> None:
         info, writer = engine.info, TokenWriter(engine)
         if "logprobs" not in info.capabilities:
             raise RequestError("This model does not report probabilities. Choose another, or use it in Chat.")
@@ -114,23 +71,22 @@ class Continuation:
             sampling = replace(sampling, prompt_logprobs=ALTERNATIVES)
         if not self._write:
             sampling = replace(sampling, max_tokens=1)  # which is thrown away
-        ids = await asyncio.to_thread(self._encode, engine)
+        ids = await offload(lambda: self._encode(engine), len(self._passage.text))
         window = self._window(ids, writer.start_ids, info.context_length, sampling.max_tokens)
 
         described = self._appends
         if self._appends:
-            await asyncio.to_thread(writer.skip, ids)
-        async with aclosing(await asyncio.to_thread(engine.astream, window, sampling)) as deltas:
+            await offload(lambda: writer.skip(ids), len(ids))
+        async with aclosing(await offload(lambda: engine.astream(window, sampling), len(window))) as deltas:
             async for delta in deltas:
                 if not described:
                     # A start token that was moved up to the window does not predict the token after it.
                     scores = delta.prompt_logprobs[len(writer.start_ids) if len(window) < len(ids) else 0 :]
                     padded = [None] * (len(ids) - len(scores)) + list(scores)
-                    self._lines += await asyncio.to_thread(_lines, writer, zip(ids, padded, strict=True))
+                    describe = partial(_lines, writer, zip(ids, padded, strict=True))
+                    self._lines += await offload(describe, len(ids) * ALTERNATIVES)
                     described = True
                 self._add(writer, delta, sampling.max_tokens)
-        if not self.ending:
-            raise RuntimeError("the stream ended without a finish reason")
 
     def _encode(self, engine: Engine) -> list[int]:
         if self._ids:
@@ -151,17 +107,18 @@ class Continuation:
         return window
 
     def _add(self, writer: TokenWriter, delta: Delta, max_tokens: int | None) -> None:
+        self._count_delta()
         if not self._write:
-            self.ending = "finished"
+            self._end("finished")
             return
         self._lines += _lines(writer, zip(delta.token_ids, delta.logprobs, strict=True))
         self._written += len(delta.token_ids)
         if delta.timings:
             self._rate = delta.timings.tokens_per_second or None
         if delta.finish_reason == "stop":
-            self.ending = "finished"
+            self._end("finished")
         elif delta.finish_reason == "length":
-            self.ending = "token_limit" if self._written == max_tokens else "context_full"
+            self._end("token_limit" if self._written == max_tokens else "context_full")
 
 
 def _lines(writer: TokenWriter, tokens: Iterable[tuple[int, TokenLogprob | None]]) -> list[str]:

@@ -20,7 +20,8 @@ class TokenWriter:
     """
 
     def __init__(self, engine: Engine, *, hide_start: bool = True) -> None:
-        require_tokenizer(engine)
+        if "tokenizer" not in engine.info.capabilities:
+            raise RequestError("This model does not show its tokens. Choose another, or use it in Chat.")
         self._engine = engine
         # What the tokenizer puts before every text is no part of the text, or each edit would add it again.
         self.start_ids = engine.encode("") if hide_start else []
@@ -53,11 +54,6 @@ class TokenWriter:
 def require_local(entry: CatalogEntry) -> None:
     if entry.remote:
         raise RequestError(REMOTE_MODEL)
-
-
-def require_tokenizer(engine: Engine) -> None:
-    if "tokenizer" not in engine.info.capabilities:
-        raise RequestError("This model does not show its tokens. Choose another, or use it in Chat.")
 
 
 def _rounded(logprob: float) -> float:

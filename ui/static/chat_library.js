@@ -1,6 +1,6 @@
-// Keeps the open chat, the store and the list in step. It needs Gradio's `server` and `props` in scope.
+// Keeps the open chat, the store and the list in step. It needs Gradio's `server` in scope.
 
-const FILE_LIMITS = props.file_limits; // read now: some updates make Gradio drop custom props
+const FILE_LIMITS = GIVEN;
 
 class ChatLibrary {
   chat = newChat(); // the open one, as last saved or opened

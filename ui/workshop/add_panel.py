@@ -1,23 +1,21 @@
 """Add a model, for the host alone. `static/add.js` is its other half."""
 
 import asyncio
-from collections.abc import AsyncGenerator
 from html import escape
-from typing import Any
 
-import gradio as gr
+from pydantic import BaseModel
 
 from engines import CatalogEntry, EngineError, ModelPool
-from hosting.conversation import well_formed
+from hosting.conversation import Text
+from hosting.limits import Limits
 from hosting.privacy import comes_from_host
-from ui.evaluate.desk import UPDATE_SECONDS
-from ui.kit.assets import read_assets
-from ui.kit.events import BACKGROUND, payload
+from ui.evaluate.desk import UPDATE_SECONDS, desk_view
+from ui.kit.channel import Call, Channel, Updates
 from ui.kit.links import Link
 from ui.kit.model_card import card_html
 from ui.kit.status import error_html, progress_html
 from ui.workshop.additions import Addition
-from ui.workshop.desk import STATIC
+from ui.workshop.assets import STATIC
 
 _NOT_THE_HOST = (
     "Models can be added only on the machine that runs Terrarium, at its own address, with no proxy or tunnel between. "
@@ -26,41 +24,33 @@ _NOT_THE_HOST = (
 _NEXT_STEPS = {"chat": "Chat with it", "compare": "Compare it", "workshop": "Check it"}
 
 
+class _Request(BaseModel):
+    source: Text = ""
+
+
 class AddPanel:
     mode = "add"
 
-    def __init__(self, pool: ModelPool) -> None:
+    def __init__(self, pool: ModelPool, limits: Limits) -> None:
         self._pool = pool
-        panel = gr.HTML(
-            html_template=f'<section class="desk for-add">{read_assets(STATIC / "add.html")}</section>',
-            js_on_load=read_assets("dom.js", STATIC / "add.js"),
-            apply_default_css=False,
-            elem_classes="for-add",
-        )
-        lost = "() => document.querySelector('.desk.for-add').dispatchEvent(new Event('lost'))"
-        self.submitted = panel.submit(
-            self._add_model, None, panel, postprocess=False, trigger_mode="multiple", **BACKGROUND
-        )
-        self.submitted.failure(None, js=lost)
+        panel = desk_view(self.mode, STATIC, pool, limits)
+        self.submitted = Channel(panel).on("submit", _Request, self._add_model)
 
-    async def _add_model(self, event: gr.EventData, visitor: gr.Request) -> AsyncGenerator[dict[str, Any], None]:
-        """Yields {"id", "html"}, the last time with "done", and with "added" if the model is on offer."""
-        request = payload(event)
-        answer = {"id": request["id"]}
-        if not (visitor.request and comes_from_host(visitor.request.headers)):
-            yield answer | {"html": error_html(_NOT_THE_HOST), "done": True}
+    async def _add_model(self, call: Call[_Request]) -> Updates:
+        """Yields {"html"}, the last time with "done", and with "added" if the model is on offer."""
+        if not (call.visitor.request and comes_from_host(call.visitor.request.headers)):
+            yield {"html": error_html(_NOT_THE_HOST), "done": True}
             return
-        addition = Addition(self._pool, well_formed(str(request.get("source", ""))))
+        addition = Addition(self._pool, call.request.source)
         # On a thread, which ends its work even if the visitor leaves.
         work = asyncio.ensure_future(asyncio.to_thread(addition.complete))
         while not work.done():
-            yield answer | {"html": progress_html(addition.progress)}
+            yield {"html": progress_html(addition.progress)}
             await asyncio.wait([work], timeout=UPDATE_SECONDS)
         try:
-            outcome = {"html": self._welcome(work.result(), addition.is_new), "added": True}
+            yield {"html": self._welcome(work.result(), addition.is_new), "added": True, "done": True}
         except EngineError as error:
-            outcome = {"html": error_html(str(error))}
-        yield answer | outcome | {"done": True}
+            yield {"html": error_html(str(error)), "done": True}
 
     def _welcome(self, entry: CatalogEntry, is_new: bool) -> str:
         links = "".join(

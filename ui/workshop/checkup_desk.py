@@ -10,16 +10,16 @@ from engines import Finding, ModelPool
 from evaluation.checkups import Checkup
 from hosting.limits import Limits
 from ui.evaluate.controls import Values
-from ui.evaluate.desk import Submission, check_length
+from ui.evaluate.desk import Desk, Submission, check_length
 from ui.kit.model_card import origins_html
 from ui.kit.status import error_html, progress_html, working_html
-from ui.workshop.desk import WorkshopDesk
+from ui.workshop.assets import STATIC
 
 _LABELS = {"fail": "Failed", "warn": "Warning", "pass": "Passed", "skip": "Skipped"}
 
 
-class CheckupDesk(WorkshopDesk[Checkup]):
-    mode = "checkup"
+class CheckupDesk(Desk[Checkup]):
+    mode, folder = "checkup", STATIC
 
     def __init__(self, pool: ModelPool, limits: Limits) -> None:
         super().__init__(pool, limits)

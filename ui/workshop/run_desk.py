@@ -9,9 +9,9 @@ from engines import RequestError
 from evaluation.scoring import Text
 from evaluation.steps import StepTrial, spread, step_trials
 from ui.evaluate.controls import Values, read_sampling
-from ui.evaluate.desk import Submission, check_length
+from ui.evaluate.desk import Desk, Submission, check_length
 from ui.kit.status import error_html
-from ui.workshop.desk import WorkshopDesk
+from ui.workshop.assets import STATIC
 from ui.workshop.step_plot import plot_html
 
 MAX_STEPS = 24
@@ -19,8 +19,8 @@ _NUMBERS = ("seed", "temperature", "max_tokens")
 _STATES = {"waiting": "Waiting", "loading": "Loading", "running": "Scoring", "stopped": "Stopped", "failed": "Failed"}
 
 
-class RunDesk(WorkshopDesk[StepTrial]):
-    mode = "run"
+class RunDesk(Desk[StepTrial]):
+    mode, folder = "run", STATIC
 
     def _prepare(self, submission: Submission, values: Values) -> tuple[Iterable[StepTrial], str]:
         fields, catalog = submission.fields, self._pool.catalog

@@ -6,14 +6,13 @@ import gradio as gr
 
 from engines import ModelPool
 from hosting.settings import Settings
-from ui.evaluate.desk import SHARED_STYLE, mode_switch
-from ui.kit.assets import read_assets
+from ui.evaluate.desk import mode_switch
 from ui.kit.events import BACKGROUND
 from ui.kit.links import read_link
 from ui.kit.model_lists import update_lists_after
 from ui.workshop.add_panel import AddPanel
+from ui.workshop.assets import STATIC
 from ui.workshop.checkup_desk import CheckupDesk
-from ui.workshop.desk import STATIC
 from ui.workshop.run_desk import RunDesk
 
 
@@ -26,12 +25,11 @@ class WorkshopTab:
         if settings.private:
             modes[AddPanel.mode] = "Add a model"
         with gr.Column(elem_id="workshop-tab", elem_classes="desks"):
-            style = read_assets(SHARED_STYLE, STATIC / "workshop.css")
-            gr.HTML(f"<style>{style}</style>{mode_switch('workshop', modes)}", apply_default_css=False, js_on_load=None)
+            mode_switch("workshop", modes, STATIC / "workshop.css")
             self._checkup = CheckupDesk(pool, settings.limits).component
             self._run = RunDesk(pool, settings.limits).component
             if settings.private:  # not merely hidden: anyone who reaches the server can call any handler
-                update_lists_after(AddPanel(pool).submitted, page, pool.catalog)
+                update_lists_after(AddPanel(pool, settings.limits).submitted, page, pool.catalog)
         page.load(self._follow_link, None, [self._checkup, self._run], **BACKGROUND)
 
     async def _follow_link(self, request: gr.Request) -> Any:

@@ -1,4 +1,4 @@
-// One request at a time, answered in several transcripts. view.py's `stream_replies` is the other half.
+// One request at a time, answered in several transcripts. kit/channel.py is the other half.
 
 const LOST = "The request did not complete. Try again.";
 

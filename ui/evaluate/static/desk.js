@@ -156,7 +156,7 @@ class Desk {
     if (!request.started && request.stopping) trigger("stop");
     request.started = true;
     this.find(".remark").textContent = update.remark;
-    this.show(update.results);
+    this.show({ ...update.results, ...JSON.parse(update.conclusion ?? "{}") });
     if (update.done) this.finish();
     else morphContent(this.find(".progress"), update.progress);
   }

@@ -66,7 +66,7 @@ function say(selector, text) {
 }
 
 function show(answer) {
-  prompt = answer.prompt;
+  prompt = answer.prompt && JSON.parse(answer.prompt);
   root.ariaBusy = false;
   part(".result").hidden = part('[data-action="continue"]').disabled = !prompt;
   say(".problem", answer.refusal);
