@@ -63,7 +63,7 @@ class Turn(_Record):
 class Conversation(_Record):
     version: Literal[1] = 1
     system: Text = ""
-    turns: list[Turn] = Field([], fail_fast=True)
+    turns: list[Turn] = Field(default=[], fail_fast=True)
 
     def characters(self) -> int:
         return sum(len(turn.message) + len(turn.reply.text) for turn in self.turns)

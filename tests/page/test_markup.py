@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hosting.conversation import Reply, Turn
 from ui.kit import markup
 from ui.kit.markup import Budget, GrowingMarkdown
-from ui.kit.turn_view import MOST_REASONINGS, split_reasoning
+from ui.kit.turn_view import MOST_REASONINGS, TurnView, split_reasoning
 
 PIECES = [
     *(
@@ -144,3 +145,11 @@ def test_parsing_a_growing_list_costs_in_step_with_its_length(monkeypatch):
         growing.render(text[:length], growing=True)
     assert 10**9 - budget.steps < 15 * len(text)
     assert "".join(growing.render(text)) == render(text)
+
+
+def test_closed_reasoning_is_whole_while_the_answer_grows():
+    view, reasoning = TurnView(), "[" + "- an item\n" * 300
+    for text in (reasoning, reasoning + "- end]a"):
+        reply = Reply(model="", model_name="", text=text, reasoning_markers=("[", "]"))
+        blocks = view.render(Turn(message="", reply=reply))["blocks"]
+    assert "<li>end</li>" in blocks[0]

@@ -96,7 +96,7 @@ class GrowingMarkdown:
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
-        self._settled_text = ""
+        self._text = self._settled_text = ""
         self._settled_blocks: list[str] = []
         self._rendered: list[str] = []
         self._due = 0  # the length at which another parse is earned
@@ -104,8 +104,9 @@ class GrowingMarkdown:
     def render(self, text: str, *, growing: bool = False) -> list[str]:
         """The HTML of each top-level block. While `growing`, a long last block may lag by a few words."""
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if growing and len(text) < self._due:
+        if text == self._text or (growing and len(text) < self._due):
             return self._rendered
+        self._text = text
         if not text.startswith(self._settled_text):
             self._settled_text, self._settled_blocks = "", []
         tail = text[len(self._settled_text) :]

@@ -56,7 +56,7 @@ class TurnView:
             if reply.kind == "base":
                 blocks = [exact_block(text)] if text else []
             else:
-                blocks = self._sections[index].render(text, growing=reply.ending is None)
+                blocks = self._sections[index].render(text, growing=not reply.ending and reply.text.endswith(text))
             if role == "answer":
                 yield from blocks
             elif role == "reasoning":
