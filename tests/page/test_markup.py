@@ -153,3 +153,11 @@ def test_closed_reasoning_is_whole_while_the_answer_grows():
         reply = Reply(model="", model_name="", text=text, reasoning_markers=("[", "]"))
         blocks = view.render(Turn(message="", reply=reply))["blocks"]
     assert "<li>end</li>" in blocks[0]
+
+
+def test_the_start_of_a_marker_goes_once_the_marker_is_whole():
+    view = TurnView()
+    for text in ("<", "<think>a"):
+        reply = Reply(model="", model_name="", text=text, reasoning_markers=("<think>", "</think>"))
+        blocks = view.render(Turn(message="", reply=reply))["blocks"]
+    assert [block[:8] for block in blocks] == ["<details"]

@@ -106,6 +106,7 @@ class Channel:
                     if last := step.result():
                         yield last
 
+        stream.__name__ = answer.__name__  # Gradio names the endpoint after it
         # Updates are plain data already; skipping postprocess saves a thread hop and a copy for each.
         options = {"postprocess": False, "trigger_mode": "multiple", **BACKGROUND}
         listener: Dependency = getattr(self._view, event)(stream, set(inputs), self._view, **options)

@@ -104,7 +104,7 @@ class GrowingMarkdown:
     def render(self, text: str, *, growing: bool = False) -> list[str]:
         """The HTML of each top-level block. While `growing`, a long last block may lag by a few words."""
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if text == self._text or (growing and len(text) < self._due):
+        if text == self._text or (growing and len(text) < self._due and text.startswith(self._text)):
             return self._rendered
         self._text = text
         if not text.startswith(self._settled_text):
