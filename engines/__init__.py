@@ -43,12 +43,14 @@ from engines.protocol import (
     Usage,
 )
 from engines.settings import BASE_DEFAULTS, Sampling
+from engines.text.prompts import ROLES
 from engines.zerogpu import ZeroGpu, is_zero_gpu
 
 __all__ = [
     "BACKENDS",
     "BASE_DEFAULTS",
     "PRECISIONS",
+    "ROLES",
     "Activity",
     "BaseEngine",
     "BusyError",
