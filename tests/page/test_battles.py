@@ -89,6 +89,7 @@ def test_battles_are_bounded_in_number_age_and_length(caller, monkeypatch):
         ({"settings": {"top_k": 1.5}}, "whole number"),
         ({"settings": {"logprobs": 100}}, "There is no setting"),
         ({"settings": {"system": "x" * 20_001}}, "system prompt has 20,001 characters"),
+        ({"settings": dict.fromkeys(range(51), 1)}, "cannot read"),
         ({"conversation": {"version": 2}}, "cannot read"),
     ],
 )

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import parse_qsl, quote
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from engines import Catalog, RequestError
 from hosting.conversation import Text
@@ -15,11 +15,13 @@ from ui.kit.sampling_controls import SLIDERS, read_choice
 from ui.kit.turns import ModelChoice
 
 MIN_COLUMNS, MAX_COLUMNS = 2, 4
+# Pydantic would check a length only after validating every item.
+_FEW = BeforeValidator(lambda value: None if isinstance(value, dict) and len(value) > 50 else value)
 
 
 class ColumnSetup(BaseModel):
     model: Text
-    settings: dict[Text, int | float | Text] = {}  # only what the visitor set; the rest is the model's default
+    settings: Annotated[dict[Text, int | float | Text], _FEW] = {}  # only what the visitor set
 
     @property
     def system(self) -> str:
