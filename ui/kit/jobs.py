@@ -55,7 +55,7 @@ async def follow(*jobs: Job) -> AsyncGenerator[bool, None]:
     while not all(job.ending for job in jobs):
         # Taken before the yield, so that what happens during it cuts the pause short.
         urgent = [job.task for job in jobs if not job.ending] + [job.begun for job in jobs if not job.deltas]
-        if (state := [(job.progress, job.ending, job.deltas) for job in jobs]) != shown:
+        if (state := [(job.state, job.progress, job.ending, job.deltas) for job in jobs]) != shown:
             shown = state
             yield False
         # An update costs the browser more with each reply in it.
