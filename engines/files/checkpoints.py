@@ -15,6 +15,7 @@ from torch import Tensor
 from engines.errors import UnsupportedError
 from engines.files.checkpoint_names import AVERAGED
 from engines.files.pickles import FindClass, Placeholder, is_training_state, unpickle
+from engines.files.unread import Guarded, outline
 
 Tensors = dict[str, Tensor]
 _WRAPPERS = ("model_state_dict", "state_dict", "model", "model_state", "module", "net", "weights")
@@ -27,10 +28,13 @@ class Checkpoint(NamedTuple):
     choice: str = ""  # which weights were taken, if it holds several sets
 
 
-def read_checkpoint(path: Path, trusted: bool = False, find_class: FindClass | None = None) -> Checkpoint:
+def read_checkpoint(
+    path: Path, trusted: bool = False, find_class: FindClass | None = None, later: Guarded | None = None
+) -> Checkpoint:
+    """With `later`, a safetensors file's matrices are read through it when they are used."""
     suffix = path.suffix.lower()
     if suffix == ".safetensors":
-        found = Checkpoint(load_file(path, backend="pread"), {})
+        found = Checkpoint(outline(path, later) if later else load_file(path, backend="pread"), {})
     elif suffix == ".npz":
         found = Checkpoint(_read_npz(path), {})
     elif suffix == ".h5":

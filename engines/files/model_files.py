@@ -12,7 +12,7 @@ from engines.files.checkpoint_names import INDEX, OUTPUT_FOLDER, SHARD, SUFFIXES
 from engines.files.checkpoints import read_checkpoint
 from engines.files.config import Config, parse_config
 from engines.files.manifest import read_manifest
-from engines.files.sources import Folder, Source, has_code, require_memory
+from engines.files.sources import Folder, Source, T, has_code, require_memory
 from engines.files.stamps import Stamp, await_later_shards, require_unchanged, stamp
 from engines.files.tokenizers import ANY_TOKENIZER, find_tokenizer, read_tokenizer
 from engines.files.weights import Weights, listed
@@ -29,6 +29,13 @@ SETTINGS = (
     *("config.json", "config.yaml", "generation_config.json", "tokenizer_config.json", "chat_template.jinja"),
     *("special_tokens_map.json", "added_tokens.json", "chat_template.json", "additional_chat_templates/default.jinja"),
 )
+
+
+def _read_unchanged(source: Source, stamps: list[Stamp], name: str, reader: Callable[[Path], T]) -> T:
+    try:
+        return source.read(name, reader)
+    finally:
+        require_unchanged(stamps)
 
 
 class ModelFiles:
@@ -49,6 +56,7 @@ class ModelFiles:
         self.notes: list[str] = []  # for the model's card
         self.doubts: list[str] = []  # how it may differ from the model that was trained
         self.stamps: list[Stamp] = []
+        self.reads_late = False  # our own families need only shapes until a backend takes their weights
         self.tokenizer_files: set[str] = set()  # those of the source that the tokenizer was made from
         self.borrowed: dict[str, Path] = {}  # or those of another folder
 
@@ -120,9 +128,13 @@ class ModelFiles:
         find_class = self.scripts.find_class if self.entry.trusted else None
         read = partial(read_checkpoint, trusted=self.entry.trusted, find_class=find_class)
         shards = self.fetch_checkpoint()
-        whole = [self.source.path(name) for name in shards if name.endswith(".safetensors")]
+        whole = [self.source.path(name) for name in shards if name.endswith(".safetensors") and not self.reads_late]
         require_memory(self.source.describe(self.checkpoint), sum(each.size for each in map(stamp, whole) if each))
-        parts = [self.source.read(shard, read) for shard in shards]
+        later = partial(_read_unchanged, self.source, self.stamps)
+        parts = [
+            self.source.read(name, partial(read, later=partial(later, name) if self.reads_late else None))
+            for name in shards
+        ]
         require_unchanged(self.stamps)
         tensors = {key: tensor for part in parts for key, tensor in part.tensors.items()}
         weights = Weights(self.source.describe(self.checkpoint), tensors, parts[0].extras if parts else {})

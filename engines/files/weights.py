@@ -79,7 +79,7 @@ class Weights:
         return self.take(first, *shape)
 
     def same(self, key: str, other: str) -> bool:
-        first, second = self.tensors[key], self.tensors[other]
+        first, second = self.tensors[key].detach(), self.tensors[other].detach()  # which reads what was left unread
         return first.shape == second.shape and (first.data_ptr() == second.data_ptr() or torch.equal(first, second))
 
     def ignore(self, pattern: str) -> None:

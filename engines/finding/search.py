@@ -63,7 +63,8 @@ def likely_classes(files: ModelFiles, code: Code | None = None) -> list[Candidat
 def find_model(files: ModelFiles) -> Found | None:
     """None if the folder has no code for its checkpoint. Raises `CodeNotUsed`."""
     may_be_whole = files.entry.trusted and files.has_checkpoint and not files.entry.family
-    if may_be_whole and files.checkpoint not in FAMILY_OF_NAME and (whole := files.weights.module):
+    may_be_whole = may_be_whole and files.checkpoint not in FAMILY_OF_NAME and ".safetensors" not in files.checkpoint
+    if may_be_whole and (whole := files.weights.module):
         return Found(_unpickled(whole), doubts=list(questions.doubts(files, {})))
     found = likely_classes(files)
     if stated := files.manifest.model:

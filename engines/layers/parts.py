@@ -19,7 +19,7 @@ class Matrix:
     def take(self) -> Tensor:
         """Hand the weights to a backend, once, so that the checkpoint's copy can be freed."""
         tensors, self.tensors = self.tensors, ()
-        return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
+        return tensors[0].detach() if len(tensors) == 1 else torch.cat(tensors)
 
 
 class Constant:

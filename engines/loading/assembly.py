@@ -129,6 +129,7 @@ def _read(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None
 def _known(files: ModelFiles, options: LoadOptions, reserve: Callable[[int], None]) -> tuple[str, Blueprint]:
     if (family := detect(files, files.entry.family)) == THROUGH_TRANSFORMERS:
         return family, transformers_blueprint(files, choose_device(options.device), options.precision, reserve)
+    files.reads_late = True
     return family, builder(family)(files)
 
 
