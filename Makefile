@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+# Without cached bytecode, each worker and each subprocess of the tests compiles the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run install test test-all lint bench
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -15,9 +16,47 @@ os.environ.pop("HUGGING_FACE_HUB_TOKEN", None)
 os.environ["HF_TOKEN_PATH"] = os.devnull
 _assets = tempfile.TemporaryDirectory()  # so that no test finds what an earlier run compiled
 os.environ["HF_ASSETS_CACHE"] = _assets.name
+_shared = tempfile.TemporaryDirectory()
+os.environ.setdefault("TESTS_SHARED_FOLDER", _shared.name)  # workers inherit that of the process which starts them
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make a million objects that live for good, and the garbage collector would only walk them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """Freezes what outlives a test. Or the full collection after each load and unload would take half a second."""
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+
+
+@pytest.fixture(scope="module")
+def without_spare_apps():
+    """Gradio builds its FastAPI app five times for a page, and serves the last. The others take half of a launch."""
+    from gradio.routes import App
+
+    create = App.create_app
+
+    def create_if_served(page, **options):
+        return None if options == {"mcp_server": False} else create(page, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(App, "create_app", staticmethod(create_if_served))
+        yield
 
 
 @pytest.fixture

@@ -7,6 +7,11 @@ from tests.cluster.support import INSIDE
 collect_ignore = [] if INSIDE else ["test_on_replicas.py"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_launches(without_spare_apps):
+    pass
+
+
 @pytest.fixture(scope="package")
 def server():
     """Under tests/cluster/test_on_ray.py, its models run on two replicas."""

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -38,9 +39,12 @@ def load_fixed(folder, precision="float32"):
     return engine
 
 
+shared_engine = lru_cache(1)(load_fixed)
+
+
 @pytest.fixture
 def engine(folder):
-    return load_fixed(folder)
+    return shared_engine(folder)
 
 
 def prefilled(runner, ids):

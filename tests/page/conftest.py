@@ -7,6 +7,11 @@ from tests.page.site import serving
 from tests.page.visitor import Visitor, launch_chromium
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_launches(without_spare_apps):
+    pass
+
+
 # Not for the whole session: while Playwright is open, `asyncio.run` fails in every other test.
 @pytest.fixture(scope="module")
 def browser():

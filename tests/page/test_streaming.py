@@ -135,20 +135,28 @@ def test_a_fast_reply_is_merged_into_few_updates_and_ends_exact(visit):
 
 
 def test_the_view_stays_where_a_reader_put_it(visit):
-    reply = "<think>" + "line\n\n" * 8000
-    options = {**ROOMY, "seconds_per_step": 0.002, "reasoning_markers": ("<think>", "</think>")}
-    visitor = visit({"long": Model(reply, options)})
+    crawl = 0.5
+    options = {**ROOMY, "seconds_per_step": crawl, "reasoning_markers": ("<think>", "</think>")}
+    model = Model("<think>" + "line\n\n" * 8000, options)
+    visitor = visit({"long": model})
     visitor.send("go")
+    wait_until(lambda: model.prompts)
+    log, runner = visitor.page.get_by_role("log"), model.engine.scheduler.runner
     lines, summary = visitor.replies.locator("p"), visitor.replies.locator("summary")
-    expect(lines.nth(40)).to_be_attached()
 
-    def let_it_grow():
-        expect(lines.nth(lines.count() + 20)).to_be_attached()
+    def let_it_grow(more=20, meanwhile=lambda: None):
+        """In a burst: on a busy machine, a page that gets updates without pause falls ever further behind."""
+        runner.seconds_per_step = 0.002
+        meanwhile()
+        last = runner.steps // len("line\n\n") + more
+        wait_until(lambda: runner.steps > (last + 3) * len("line\n\n"))
+        runner.seconds_per_step = crawl
+        expect(lines.nth(last)).to_be_attached()
 
-    visitor.page.get_by_role("log").hover()
-    visitor.page.mouse.wheel(0, -100_000)
-    let_it_grow()
-    assert visitor.page.get_by_role("log").evaluate("log => log.scrollHeight - log.scrollTop > 2 * log.clientHeight")
+    let_it_grow(40)
+    log.hover()
+    let_it_grow(meanwhile=lambda: visitor.page.mouse.wheel(0, -100_000))
+    assert log.evaluate("log => log.scrollHeight - log.scrollTop > 2 * log.clientHeight")
     visitor.page.mouse.wheel(0, -100_000)  # the first may end short of the top, by an update that was being drawn
     expect(summary).to_be_in_viewport()
     let_it_grow()

@@ -4,25 +4,26 @@ import os
 import shutil
 import subprocess
 import sys
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
+from filelock import FileLock
 
 from tests.support.models import ROOT
 from tests.support.scripted import byte_tokenizer
 
-_RUNS = TemporaryDirectory()
 STEPS = 120
 
 
-@cache
 def trained(example):
     """The folder that `examples/<example>/train.py` leaves. Copy it before changing it."""
-    folder = Path(_RUNS.name, example)
-    command = [sys.executable, ROOT / "examples" / example / "train.py", folder, "--steps", str(STEPS)]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    folder = Path(os.environ["TESTS_SHARED_FOLDER"], example)
+    with FileLock(folder.with_suffix(".lock")):  # one worker trains it for all
+        if not folder.exists():
+            unfinished = folder.with_suffix(".unfinished")
+            command = [sys.executable, ROOT / "examples" / example / "train.py", unfinished, "--steps", str(STEPS)]
+            subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+            unfinished.rename(folder)
     return folder
 
 
