@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+# tests/conftest.py orders the files.
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 # Without cached bytecode, each worker and each subprocess of the tests compiles the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -19,10 +20,9 @@ install: .venv/installed
 test: install
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# In the order of their files, so that the few long tests of the cluster do not start last.
 test-all: install
 	$(BIN)/python -m pip install -e ".[keras,ray,zerogpu]"
-	$(PYTEST) --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

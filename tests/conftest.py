@@ -22,6 +22,9 @@ os.environ.setdefault("TESTS_SHARED_FOLDER", _shared.name)  # workers inherit th
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
+# The longest files start first. While the contract compiles Numba's kernels, the other worker has tests that need few.
+FIRST = ("tests/cluster/test_on_ray.py", "tests/engine/test_contract.py", "tests/space/", "tests/page/")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
@@ -32,6 +35,12 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: [not item.nodeid.startswith(path) for path in FIRST])
 
 
 @pytest.hookimpl(wrapper=True)

@@ -155,7 +155,7 @@ def test_help_and_docs_list_every_option(capsys):
         assert [option.flag for option in OPTIONS if option.flag not in text or option.variable not in text] == []
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("ending", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM])
 def test_the_page_is_up_before_torch_and_a_signal_ends_it_during_the_load(ending):
     arguments = ("--model", "smollm2-135m", "--threads", "1", "--api-key", "s3cret")
     with running_app(*arguments, command=("-c", PROBE)) as (process, url):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from hosting.limits import Limits
@@ -51,6 +52,7 @@ def test_retry_edit_undo_and_new_chat_change_what_the_model_sees(visit):
     assert last_message(model.prompts[-1]) == "Write a short poem about a snail."
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_is_left_out_with_a_notice_and_the_system_prompt_stays(visit):
     model = Model("ok", {"context_length": 256})
     visitor = visit({"small": model})
@@ -79,6 +81,7 @@ def test_what_does_not_fit_is_left_out_with_a_notice_and_the_system_prompt_stays
     visitor.wait_for_end(3, "Filled the context")
 
 
+@pytest.mark.slow
 def test_a_refused_message_stays_in_the_box(visit):
     model = Model()
     visitor = visit({"chat": model}, limits=Limits(message_characters=50, history_characters=55))

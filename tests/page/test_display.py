@@ -28,6 +28,7 @@ def test_markup_in_a_message_or_a_reply_stays_text(serve, new_visitor):
     assert visitor.copy("Copy code") == "if (a<b)\n    go();\n"
 
 
+@pytest.mark.slow
 def test_reasoning_folds_away_and_nothing_vanishes(visit):
     visitor = visit(
         {
@@ -49,6 +50,7 @@ def test_reasoning_folds_away_and_nothing_vanishes(visit):
     assert visitor.copy() == "<think>never closed"
 
 
+@pytest.mark.slow
 def test_reasoning_that_the_template_opened_is_shown_saved_and_sent_again(visit):
     options = {"reasoning_markers": ("<think>", "</think>"), "template": CHATML + "{{ '<think>\n' }}"}
     model = Model("moss</think>the fern", options)
@@ -66,6 +68,7 @@ def test_reasoning_that_the_template_opened_is_shown_saved_and_sent_again(visit)
     assert "assistant\n<think>\nmoss</think>the fern<|im_end|>" in model.prompts[-1]
 
 
+@pytest.mark.slow
 def test_a_base_model_is_shown_exactly_and_offers_its_formats(visit):
     text = "\n  2*3*4 **x** __init__\n\n\n\tif a <b>:\r\n        # pass  "
     model = Model(text, {"kind": "base"})
@@ -88,6 +91,7 @@ def test_a_base_model_is_shown_exactly_and_offers_its_formats(visit):
     expect(visitor.ask("hi")).to_have_text("Hello.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_a_phone_shows_the_conversation_without_scrolling_sideways(serve, new_visitor, scheme):
     wide = f"{'w' * 200}\n\n```\n{'code ' * 60}\n```\n\n|{' column |' * 12}\n|{'---|' * 12}"

@@ -123,6 +123,7 @@ def test_scores_are_ranked_and_the_text_is_coloured_by_who_was_more_surprised(de
     expect(scoring.scores.first).to_contain_text("Best")
 
 
+@pytest.mark.slow
 def test_scored_text_stays_text_and_a_bad_file_changes_nothing(desk):
     scoring, text = desk("echo"), "\n".join(AWKWARD)
     scoring.run(text)
@@ -141,6 +142,7 @@ def test_scored_text_stays_text_and_a_bad_file_changes_nothing(desk):
     expect(scoring.problem).to_have_text("There is no text to score.")
 
 
+@pytest.mark.slow
 def test_stop_ends_scoring_and_keeps_the_partial_score(desk):
     scoring = desk("slow", "short")
     scoring.start("z" * 150_000)
@@ -153,6 +155,7 @@ def test_stop_ends_scoring_and_keeps_the_partial_score(desk):
     expect(scoring.problem).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_replies_stay_text_and_download_exactly(desk):
     prompts = desk("echo", "broken", max_tokens=200)
     saved = "Title\r\n\r\nID;Prompt\r\n" + "".join(f'7;"{text.replace(chr(34), chr(34) * 2)}"\r\n' for text in AWKWARD)
@@ -201,6 +204,7 @@ def test_visitors_never_see_or_stop_each_other(desk):
     wait_until(lambda: not MODELS["slow"].engine.scheduler.busy)
 
 
+@pytest.mark.slow
 def test_a_fast_reply_is_merged_and_a_cut_prompt_is_reported(desk):
     prompts = desk("flood", "short", max_tokens=2500, system="Mind")
     prompts.root.evaluate(

@@ -141,6 +141,7 @@ def test_the_playground_and_evaluate_wait_their_turn(server, visitor, crowd):
     expect(desk.scores).to_have_count(2)
 
 
+@pytest.mark.slow
 def test_choosing_a_model_counts_as_a_request_only_if_it_starts_a_load(serve, new_visitor):
     models = {name: Model() for name in ("first", "second")}
     visitor = new_visitor().open(serve(models, limits=Limits(requests_per_minute=1)))

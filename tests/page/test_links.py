@@ -56,6 +56,7 @@ def test_a_bad_value_is_explained_and_the_rest_applies(part, problem):
     assert link == Link(sampling=Sampling(top_k=3), prompt="hi", problems=link.problems)
 
 
+@pytest.mark.slow
 def test_a_link_sets_up_a_model_that_has_yet_to_load_and_can_be_copied(serve, new_visitor):
     gate = Gate(Progress("loading"))
     base = Model("abcdefghij", {"kind": "base", "defaults": Sampling(temperature=0.2)}, on_load=gate)

@@ -45,6 +45,7 @@ def test_a_message_sent_during_the_load_gets_the_models_defaults(visit):
     expect(visitor.setting("Temperature")).to_have_value("0.35")
 
 
+@pytest.mark.slow
 def test_a_setting_typed_just_as_the_load_ends_is_kept(visit):
     gate = Gate(DOWNLOADING)
     visitor = visit({"late": Model(options={"defaults": Sampling(max_tokens=4)}, on_load=gate)})
@@ -60,6 +61,7 @@ def test_a_setting_typed_just_as_the_load_ends_is_kept(visit):
     expect(visitor.page.get_by_label("Seed")).to_have_value("7")
 
 
+@pytest.mark.slow
 def test_a_chat_opened_just_as_a_load_ends_keeps_its_settings(visit):
     gate = Gate(DOWNLOADING)
     visitor = visit({"ready": Model("abcdefgh"), "late": Model(on_load=gate)})
@@ -81,6 +83,7 @@ def test_a_chat_opened_just_as_a_load_ends_keeps_its_settings(visit):
     expect(visitor.ask("more")).to_have_text("abcd")
 
 
+@pytest.mark.slow
 def test_a_slow_load_can_be_stopped_and_left_behind(visit):
     gate = Gate(DOWNLOADING)
     visitor = visit({"slow": Model(on_load=gate), "ready": Model("Here.", {"context_length": 512})})
@@ -104,6 +107,7 @@ def test_a_slow_load_can_be_stopped_and_left_behind(visit):
     assert [card for card in visitor.page.evaluate("cards") if "512 tokens" not in card] == []
 
 
+@pytest.mark.slow
 def test_a_failed_load_keeps_the_text_and_a_later_try_succeeds(visit):
     def unreachable(report, reserve):
         raise SourceError("The hub <cannot> be reached. Check the connection.")
@@ -130,6 +134,7 @@ def test_a_failed_load_keeps_the_text_and_a_later_try_succeeds(visit):
     expect(visitor.page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_nan_logits_fail_that_reply_alone(visit):
     replies = {"at once": "\0", "midway": "So far\0", "fine": "Fine."}
     visitor = visit({"shaky": Model(lambda prompt: replies[last_message(prompt)])})

@@ -48,7 +48,8 @@ def add(desk, source):
     desk.get_by_role("button", name="Add").click()
 
 
-@pytest.mark.parametrize("example", ["torch_model", pytest.param("keras_model", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("example", ["torch_model", "keras_model"])
 def test_an_example_chats_through_the_page_and_the_api(example, new_visitor):
     with running_app("--model", str(trained(example)), "--trust-code", "--threads", "1") as (_, url):
         with openai.OpenAI(base_url=f"{url}v1", api_key="unused", max_retries=0) as client:
@@ -75,6 +76,7 @@ def test_an_example_chats_through_the_page_and_the_api(example, new_visitor):
         visitor.page.close()
 
 
+@pytest.mark.slow
 def test_code_runs_neither_without_the_flag_nor_when_added(tmp_path, servers, new_visitor):
     marker = tmp_path / "marker"
     edit = ("import json\n", f"import json\nopen({str(marker)!r}, 'w').close()\n")
@@ -190,6 +192,7 @@ def test_the_plot_and_its_samples(run, servers, new_visitor, tmp_path, capsys):
     assert visitor.page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.slow
 def test_the_checkup_names_a_planted_fault(tmp_path, servers, new_visitor):
     folder = copy_run(tmp_path, ("is_causal=not past", "is_causal=False"))
     url, _ = servers.enter_context(serving_sources(folder, trust_code=True))
@@ -216,6 +219,7 @@ def test_a_research_model_comes_from_the_hub_and_chats(hub, servers, new_visitor
     assert sorted(hub.downloads) == ["QED-Base-v2.pt", "config.json", "tok.model"]
 
 
+@pytest.mark.slow
 def test_the_card_says_what_was_loaded_and_what_is_in_doubt(new_visitor, tmp_path):
     train = layouts.net() + "import os\nmodel = Net(256, 16, 2, 2, 50.0)\nmodel.blocks[0].base = 9" + layouts.TRAINING
     run = layouts.write(tmp_path / "run", {"<b>.py": train, "out/ckpt.pt": layouts.trained_net().state_dict()})

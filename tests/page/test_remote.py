@@ -78,6 +78,7 @@ def test_compare_streams_a_local_model_beside_a_second_terrarium(servers, new_vi
     assert other.rstrip("/").removeprefix("http://") not in received
 
 
+@pytest.mark.slow
 def test_chat_disables_what_the_server_lacks_and_keeps_a_broken_reply(url, far, new_visitor):
     visitor = new_visitor().open(f"{url}?model=far&top_k=7&temperature=0.3")
     expect(visitor.card).to_contain_text(ELSEWHERE)
@@ -100,6 +101,7 @@ def test_chat_disables_what_the_server_lacks_and_keeps_a_broken_reply(url, far, 
     expect(visitor.page.locator("#chat-tab")).not_to_contain_text("does not take it")
 
 
+@pytest.mark.slow
 def test_compare_shows_a_reply_as_it_arrives_and_says_what_it_left_out(url, far, new_visitor):
     go_on = threading.Event()
     far.answer = Answer([chunk("First "), lambda: go_on.wait(60), chunk("second.", "stop"), DONE])

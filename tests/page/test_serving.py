@@ -151,6 +151,7 @@ def test_paths_are_cut_to_their_last_part(text, shown):
     assert without_paths(text) == shown
 
 
+@pytest.mark.slow
 def test_a_visitor_sees_no_path_in_a_load_a_card_or_a_checkup(serve, new_visitor, monkeypatch, caplog):
     class Noted(Model):
         def load(self, *arguments):

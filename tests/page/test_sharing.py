@@ -154,6 +154,7 @@ def unreachable(**unused):
     raise RuntimeError("Could not get share link from Gradio API Server.") from httpx.ConnectError("Name not known")
 
 
+@pytest.mark.slow
 def test_a_failed_link_leaves_the_local_page_up(visit, monkeypatch, output):
     monkeypatch.setattr("gradio.networking.setup_tunnel", unreachable)
     visitor = visit(models(), share=True)

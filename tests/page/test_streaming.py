@@ -51,6 +51,7 @@ def test_stop_ends_the_work_and_keeps_the_partial_reply(visit):
     expect(visitor.page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_stop_during_a_long_prefill(visit):
     model = Model("Hi", {**ROOMY, "seconds_per_step": 0.25})
     visitor = visit({"slow": model})
@@ -68,6 +69,7 @@ def test_stop_during_a_long_prefill(visit):
     expect(visitor.page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_reload_ends_the_work_and_keeps_the_partial_reply(visit):
     model = slow_model()
     visitor = visit({"slow": model})
@@ -112,6 +114,7 @@ def test_visitors_neither_see_nor_stop_nor_wait_for_each_other(serve, new_visito
     wait_until(lambda: not model.engine.scheduler.busy)
 
 
+@pytest.mark.slow
 def test_a_fast_reply_is_merged_into_few_updates_and_ends_exact(visit):
     lines = [f"Line {number:03} of it" for number in range(125)]
     text = "".join(f"{line}\n\n" for line in lines)
@@ -134,6 +137,7 @@ def test_a_fast_reply_is_merged_into_few_updates_and_ends_exact(visit):
     assert visitor.copy() == text
 
 
+@pytest.mark.slow
 def test_the_view_stays_where_a_reader_put_it(visit):
     crawl = 0.5
     options = {**ROOMY, "seconds_per_step": crawl, "reasoning_markers": ("<think>", "</think>")}
