@@ -53,6 +53,15 @@ def pytest_runtest_protocol():
         gc.freeze()
 
 
+@pytest.fixture(scope="session")
+def chromium():
+    """One for each worker, since a start takes seconds. Tests ask for `new_visitor`."""
+    from tests.page.visitor import shared_chromium
+
+    with shared_chromium() as lend:
+        yield lend
+
+
 @pytest.fixture(scope="module")
 def without_spare_apps():
     """Gradio builds its FastAPI app five times for a page, and serves the last. The others take half of a launch."""

@@ -64,6 +64,7 @@ def events(response):
     return (line.removeprefix("data: ") for line in response.iter_lines() if line.startswith("data: "))
 
 
+@pytest.mark.slow
 def test_replies_and_waits_for_a_load_end_with_a_reason(new_visitor):  # noqa: F811
     request = {"messages": [{"role": "user", "content": "Go on"}], "stream": True}
     with running_app(command=("-c", ENDLESS)) as (process, url), httpx.Client(base_url=url, timeout=60) as client:

@@ -59,6 +59,7 @@ def test_a_fault_in_the_code(edits, name, words, check, tmp_path):
     assert words in failures[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("low", ["-1e9", "-torch.inf"])
 def test_a_masked_logit_neither_hides_a_fault_nor_is_one(low, check, tmp_path):
     masked = "return self.head(x),", f"return self.head(x).index_fill(2, torch.tensor([2]), {low}),"
@@ -76,6 +77,7 @@ def test_the_wrong_tokenizer(check, tmp_path):
     assert "wrong tokenizer" in failures["loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tied", [False, True])
 def test_untrained_weights(tied, check, tmp_path):
     folder = copy_run(tmp_path)
@@ -110,6 +112,7 @@ def test_real_models_pass(model_id, check):
     assert check(model_id) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--keras"]])
 def test_init_writes_a_starting_point_and_overwrites_nothing(flags, tmp_path, capsys):
     assert main(["init", str(tmp_path / "new"), *flags]) == 0

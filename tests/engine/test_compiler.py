@@ -111,6 +111,7 @@ def test_noise_is_refused_at_its_line(code, tmp_path):
     assert re.search(rf"(dropout is on|random numbers).*\(model\.py, line {line}\)", note)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -175,6 +176,7 @@ def test_a_loss_that_the_logits_do_not_need_is_no_obstacle(tmp_path):
     assert_agrees(engine, model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layer", ["Attention(rotation='halves')", "Recurrent('GRU')"])
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_a_reply_past_the_context_sees_the_last_window(layer, backend, tmp_path):

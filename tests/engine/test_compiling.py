@@ -59,6 +59,7 @@ def test_transformers_architectures_compile(name, tmp_path):
     np.testing.assert_allclose(engine.logits(ids), wanted, atol=1e-3 * wanted.std())
 
 
+@pytest.mark.slow
 def test_it_can_be_turned_off_and_check_says_which(tmp_path, capsys):
     folder = copy_run(tmp_path)
     assert findings(capsys, folder)["compiled"]["status"] == "pass"
@@ -176,6 +177,7 @@ def test_other_models_reply_while_one_compiles(tmp_path, probe):
     assert loaded[0].info.compiled
 
 
+@pytest.mark.slow
 def test_the_models_own_weights_are_freed(tmp_path):
     save_model(tmp_path, "Attention()", "Loop('dense')")
     code = """

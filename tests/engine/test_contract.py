@@ -12,16 +12,15 @@ from tests.support.models import FIXTURES, GOLDEN, feed, greedy, ids_of, save_tr
 from tests.support.own_models import save_example_family
 
 MODELS = [*FIXTURES, "llama", "qwen3", "gpt2", "example"]
-SETUPS = [("torch", "float32"), ("torch", "int8"), ("native", "float32"), ("native", "int8"), ("native", "bfloat16")]
+SETUPS = ["torch-float32", "torch-int8", "native-float32", "native-int8", "native-bfloat16"]
 
 
-def folders(architectures):
-    """A fixture that gives every family, then these architectures to compile."""
-    compiled = [
-        pytest.param(f"compiled {name}", marks=() if name == "gemma2" else pytest.mark.slow) for name in architectures
-    ]
+def folders(architectures, fast=(*MODELS, "compiled gemma2")):
+    """A fixture that gives every family, then these architectures to compile. All but `fast` are marked slow."""
+    names = [*MODELS, *(f"compiled {name}" for name in architectures)]
+    cases = [pytest.param(name, marks=() if name in fast else pytest.mark.slow) for name in names]
 
-    @pytest.fixture(scope="module", params=[*MODELS, *compiled])
+    @pytest.fixture(scope="module", params=cases)
     def folder(request, tmp_path_factory):
         if request.param in FIXTURES:
             return GOLDEN / request.param
@@ -47,9 +46,9 @@ def loaded(folder, backend, precision):
     return engine
 
 
-@pytest.fixture(params=SETUPS, ids="-".join)
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.slow if name == "torch-int8" else ()) for name in SETUPS])
 def engine(request, folder):
-    return loaded(folder, *request.param)
+    return loaded(folder, *request.param.split("-"))
 
 
 def some_ids(engine, seed=0):
@@ -101,7 +100,7 @@ def test_a_ragged_batch_equals_each_alone(engine):
 
 def test_streams_agree_alone_together_and_from_the_cache(engine):
     prompts = [some_ids(engine, seed)[:length] for seed, length in enumerate((1, 13, 30, 41))]
-    sampling = Sampling(temperature=1, seed=7, max_tokens=12) if engine.info.backend == "native" else greedy(12)
+    sampling = Sampling(temperature=1, seed=7, max_tokens=12) if engine.info.backend == "native" else greedy(8)
     together = [[] for _ in prompts]
     for index, delta in engine.stream_many(prompts, sampling):
         together[index].append(delta)

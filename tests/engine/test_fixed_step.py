@@ -20,7 +20,9 @@ from tests.engine import test_contract as contract
 from tests.support.models import GOLDEN, feed, greedy, ids_of
 
 # One for each kind of operation: windows and caps, distance biases, convolutions, recurrences, experts, latent heads.
-folder = contract.folders(["gemma2", "bloom", "lfm2", "mamba", "rwkv", "mixtral", "deepseek_v3"])
+folder = contract.folders(
+    ["gemma2", "bloom", "lfm2", "mamba", "rwkv", "mixtral", "deepseek_v3"], fast=["qed", "aetheris"]
+)
 test_whole_chunked_stepwise_and_resumed_runs_agree = contract.test_whole_chunked_stepwise_and_resumed_runs_agree
 test_a_ragged_batch_equals_each_alone = contract.test_a_ragged_batch_equals_each_alone
 test_streams_agree_alone_together_and_from_the_cache = contract.test_streams_agree_alone_together_and_from_the_cache

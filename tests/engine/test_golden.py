@@ -62,6 +62,7 @@ def test_a_checkpoint_file_is_a_source_under_any_name(fixture, file, tmp_path):
     assert_golden(engine, fixture)
 
 
+@pytest.mark.slow
 def test_loading_a_family_imports_no_other_and_no_tensorflow():
     code = """
 import sys

@@ -73,6 +73,7 @@ def test_logits_are_the_same_on_any_number_of_threads(tmp_path):
     assert (one[0], one[1], five[1]) == (five[0], "0", "4")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_process_starts_its_own_threads():
     code = """
@@ -88,6 +89,7 @@ print(os.waitpid(child, 0)[1], say() == before)
     assert run_python(code, GOLDEN / "qed", TERRARIUM_THREADS="2") == "0 True"
 
 
+@pytest.mark.slow
 def test_without_numba_it_falls_back_to_torch_and_says_so():
     code = """
 import sys

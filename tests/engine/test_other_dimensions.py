@@ -63,6 +63,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", FAMILIES, ids=lambda write: write.__name__)
 @settings(max_examples=10)
 @given(data=st.data())

@@ -73,7 +73,7 @@ def bigram(parent, size, **files):
     ],
     ids=range(8),
 )
-@pytest.mark.parametrize("compiles", [True, False])
+@pytest.mark.parametrize("compiles", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_it_says_what_its_own_code_would_even_past_its_window(edits, note, compiles, tmp_path):
     folder = copy_run(tmp_path, *edits)
     engine, module = load(folder, trust_code=True, compile=compiles), reference(folder)

@@ -1,10 +1,9 @@
 from contextlib import ExitStack
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.page.site import serving
-from tests.page.visitor import Visitor, launch_chromium
+from tests.page.visitor import Visitor
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -12,13 +11,10 @@ def quick_launches(without_spare_apps):
     pass
 
 
-# Not for the whole session: while Playwright is open, `asyncio.run` fails in every other test.
 @pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        chromium = launch_chromium(playwright)
-        yield chromium
-        chromium.close()
+def browser(chromium):
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -190,6 +190,7 @@ def test_two_visitors_never_see_stop_or_wait_for_each_other(serve, new_visitor, 
     wait_until(lambda: not any(model.engine.scheduler.busy for model in models.values()))
 
 
+@pytest.mark.slow
 def test_stop_during_a_long_prefill_then_send_again(compare):
     models = {name: Model("Hi", {**ROOMY, "seconds_per_step": 0.1}) for name in ("one", "two")}
     visitor = compare(models)

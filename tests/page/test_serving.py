@@ -207,7 +207,8 @@ sys.exit(cli.main())
 """
 
 
-@pytest.mark.parametrize("details", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("details", [False, True])
 def test_no_prompt_reaches_the_log_and_no_traceback_a_visitor(details):
     flags, word = ["--log-details"] * details, uuid.uuid4().hex
     with (

@@ -86,6 +86,7 @@ def outside_requests(visitor, url):
     return [request for request in visitor.requests if not request.startswith((url, "data:", "blob:"))]
 
 
+@pytest.mark.slow
 def test_the_page_streams_through_the_link_and_asks_nothing_of_other_servers(share, new_visitor, output):
     shared = share()
     output(f"The public link is {shared.proxy.url} ")

@@ -27,6 +27,7 @@ def test_stop_ends_the_work_and_keeps_the_partial_reply(visit):
     visitor = visit({"slow": model})
     visitor.send("words")
     expect(visitor.replies).to_contain_text("words")
+    model.engine.scheduler.runner.seconds_per_step = 0.4  # or the updates starve a busy machine's clicks
     visitor.send("too early")
     expect(visitor.box).to_have_value("too early")
 
@@ -35,8 +36,9 @@ def test_stop_ends_the_work_and_keeps_the_partial_reply(visit):
     wait_until(lambda: not model.engine.scheduler.busy)
     partial = visitor.copy()
     assert ("words " * 5000).startswith(partial)
-    expect(visitor.statistics).to_contain_text(f"{len(partial)} tokens")
+    expect(visitor.statistics).to_contain_text(f"{len(partial):,} tokens")
 
+    model.engine.scheduler.runner.seconds_per_step = 0.02
     expect(visitor.ask("short")).to_have_text("Done.")
     assert f"assistant\n{partial}<|im_end|>" in model.prompts[-1]
 

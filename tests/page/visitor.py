@@ -1,12 +1,14 @@
 """A person at the page, and the browser they use."""
 
+import asyncio
 import os
 import re
 import shutil
 import time
+from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_SECONDS = 30
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -27,6 +29,28 @@ def launch_chromium(playwright):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Browser tests need chromium on PATH.")
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     return playwright.chromium.launch(executable_path=path, args=_FLAGS)
+
+
+@contextmanager
+def shared_chromium():
+    """Yields a context manager that lends the browser. `asyncio.run` works only while it is not lent."""
+    with sync_playwright() as playwright:
+        browser, loop = launch_chromium(playwright), asyncio.get_running_loop()
+
+        @contextmanager
+        def lend():
+            asyncio._set_running_loop(loop)
+            try:
+                yield browser
+            finally:
+                asyncio._set_running_loop(None)
+
+        asyncio._set_running_loop(None)  # Playwright leaves its loop marked as running between calls
+        try:
+            yield lend
+        finally:
+            asyncio._set_running_loop(loop)
+            browser.close()
 
 
 def wait_until(condition, seconds=PATIENCE_SECONDS):
