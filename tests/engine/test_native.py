@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from engines.backends.eager.runner import TorchRunner
+from engines.backends.native import target
 from engines.backends.native.runner import NativeRunner
 from engines.layers import AddPositions, Chain, Experts, FeedForward, Matrix, Network, linear, short_convolution
 from engines.runner import Segment
@@ -140,4 +141,5 @@ def test_kernels_for_a_generic_cpu_are_right_and_cached_on_disk(tmp_path):
 
 @pytest.mark.slow
 def test_the_wider_panels_of_avx512_are_right(tmp_path):
-    assert run_python(EVERY_KERNEL, 32, *(GOLDEN / fixture for fixture in FIXTURES), NUMBA_CACHE_DIR=str(tmp_path))
+    cache = {} if target.PANEL == 32 else {"NUMBA_CACHE_DIR": str(tmp_path)}  # the usual one holds this CPU's width
+    assert run_python(EVERY_KERNEL, 32, *(GOLDEN / fixture for fixture in FIXTURES), **cache)
