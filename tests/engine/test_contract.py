@@ -7,6 +7,7 @@ import pytest
 
 from engines import Sampling, load
 from engines.runner import Segment
+from tests.page.visitor import wait_until
 from tests.support.compiled import ARCHITECTURES, save_architecture
 from tests.support.models import FIXTURES, GOLDEN, feed, greedy, ids_of, save_transformers_model, text_of
 from tests.support.own_models import save_example_family
@@ -107,6 +108,7 @@ def test_streams_agree_alone_together_and_from_the_cache(engine):
 
     def run(prompt, cached_tokens):
         if not cached_tokens:
+            wait_until(lambda: not engine.scheduler.busy)  # a reply's state is cached just after its last delta
             engine.scheduler.prefixes.clear()
         deltas = list(engine.stream(prompt, sampling))
         assert deltas[-1].usage.cached_tokens == cached_tokens
