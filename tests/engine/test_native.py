@@ -68,6 +68,7 @@ print(hashlib.sha256(logits.tobytes()).hexdigest(), sum(t.name == "terrarium-com
 """
 
 
+@pytest.mark.slow
 def test_logits_are_the_same_on_any_number_of_threads(tmp_path):
     save_transformers_model(tmp_path, "llama", hidden_size=256, intermediate_size=700)
     one, five = (run_python(DIGEST, tmp_path, TERRARIUM_THREADS=threads).split() for threads in "15")

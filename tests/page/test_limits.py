@@ -56,6 +56,7 @@ def crowd(server):
     wait_for_gate(server, 0, 0)
 
 
+@pytest.mark.slow
 def test_chat_shows_the_line_and_a_refusal_loses_nothing(server, visitor, crowd):
     visitor.open(server.url).ask("First")
     crowd(2)

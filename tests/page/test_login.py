@@ -163,6 +163,7 @@ def test_with_a_key_as_well_the_api_takes_only_the_key(serve):
     assert client.predict("hi", api_name="/chat") == "hi"
 
 
+@pytest.mark.slow
 def test_a_wrong_password_and_then_the_right_one_still_follow_the_link(page, new_visitor):
     visitor, typed = new_visitor(), '"><b>$user</b>'
     visitor.page.goto(f"{page.local_url}?prompt=Once+upon")
