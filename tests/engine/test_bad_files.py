@@ -151,7 +151,7 @@ def test_a_missing_shard_and_a_config_of_another_size(tmp_path):
     save_transformers_model(tmp_path, "llama", shard_size="40KB")
     edit_json(tmp_path / "config.json", num_hidden_layers=1)
     assert "layers.1.input_layernorm.weight [48] is unexpected" in refusal(tmp_path)
-    edit_json(tmp_path / "config.json", num_hidden_layers=10**9)
+    edit_json(tmp_path / "config.json", num_hidden_layers=1000)
     assert "layers.2." in refusal(tmp_path)
     edit_json(tmp_path / "config.json", num_hidden_layers="two")
     assert "`num_hidden_layers` in config.json" in refusal(tmp_path)
@@ -159,6 +159,13 @@ def test_a_missing_shard_and_a_config_of_another_size(tmp_path):
     shard = max(tmp_path.glob("model-*.safetensors"))
     shard.unlink()
     assert f"has no {shard.name}" in refusal(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_config_of_a_billion_layers(tmp_path):
+    save_transformers_model(tmp_path, "llama")
+    edit_json(tmp_path / "config.json", num_hidden_layers=10**9)
+    assert "layers.2." in refusal(tmp_path)
 
 
 class Marker:
