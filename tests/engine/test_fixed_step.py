@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -19,7 +20,9 @@ from tests.engine import test_contract as contract
 from tests.support.models import GOLDEN, feed, greedy, ids_of
 
 # One for each kind of operation: windows and caps, distance biases, convolutions, recurrences, experts, latent heads.
-folder = contract.folders(["gemma2", "bloom", "lfm2", "mamba", "rwkv", "mixtral", "deepseek_v3"])
+folder = contract.folders(
+    ["gemma2", "bloom", "lfm2", "mamba", "rwkv", "mixtral", "deepseek_v3"], fast=["qed", "aetheris"]
+)
 test_whole_chunked_stepwise_and_resumed_runs_agree = contract.test_whole_chunked_stepwise_and_resumed_runs_agree
 test_a_ragged_batch_equals_each_alone = contract.test_a_ragged_batch_equals_each_alone
 test_streams_agree_alone_together_and_from_the_cache = contract.test_streams_agree_alone_together_and_from_the_cache
@@ -38,9 +41,12 @@ def load_fixed(folder, precision="float32"):
     return engine
 
 
+shared_engine = lru_cache(1)(load_fixed)
+
+
 @pytest.fixture
 def engine(folder):
-    return load_fixed(folder)
+    return shared_engine(folder)
 
 
 def prefilled(runner, ids):

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from engines.backends.eager.runner import TorchRunner
+from engines.backends.native import target
 from engines.backends.native.runner import NativeRunner
 from engines.layers import AddPositions, Chain, Experts, FeedForward, Matrix, Network, linear, short_convolution
 from engines.runner import Segment
@@ -67,12 +68,14 @@ print(hashlib.sha256(logits.tobytes()).hexdigest(), sum(t.name == "terrarium-com
 """
 
 
+@pytest.mark.slow
 def test_logits_are_the_same_on_any_number_of_threads(tmp_path):
     save_transformers_model(tmp_path, "llama", hidden_size=256, intermediate_size=700)
     one, five = (run_python(DIGEST, tmp_path, TERRARIUM_THREADS=threads).split() for threads in "15")
     assert (one[0], one[1], five[1]) == (five[0], "0", "4")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_a_forked_process_starts_its_own_threads():
     code = """
@@ -88,6 +91,7 @@ print(os.waitpid(child, 0)[1], say() == before)
     assert run_python(code, GOLDEN / "qed", TERRARIUM_THREADS="2") == "0 True"
 
 
+@pytest.mark.slow
 def test_without_numba_it_falls_back_to_torch_and_says_so():
     code = """
 import sys
@@ -138,4 +142,5 @@ def test_kernels_for_a_generic_cpu_are_right_and_cached_on_disk(tmp_path):
 
 @pytest.mark.slow
 def test_the_wider_panels_of_avx512_are_right(tmp_path):
-    assert run_python(EVERY_KERNEL, 32, *(GOLDEN / fixture for fixture in FIXTURES), NUMBA_CACHE_DIR=str(tmp_path))
+    cache = {} if target.PANEL == 32 else {"NUMBA_CACHE_DIR": str(tmp_path)}  # the usual one holds this CPU's width
+    assert run_python(EVERY_KERNEL, 32, *(GOLDEN / fixture for fixture in FIXTURES), **cache)

@@ -151,6 +151,7 @@ def test_paths_are_cut_to_their_last_part(text, shown):
     assert without_paths(text) == shown
 
 
+@pytest.mark.slow
 def test_a_visitor_sees_no_path_in_a_load_a_card_or_a_checkup(serve, new_visitor, monkeypatch, caplog):
     class Noted(Model):
         def load(self, *arguments):
@@ -206,7 +207,8 @@ sys.exit(cli.main())
 """
 
 
-@pytest.mark.parametrize("details", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("details", [False, True])
 def test_no_prompt_reaches_the_log_and_no_traceback_a_visitor(details):
     flags, word = ["--log-details"] * details, uuid.uuid4().hex
     with (

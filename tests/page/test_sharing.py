@@ -86,6 +86,7 @@ def outside_requests(visitor, url):
     return [request for request in visitor.requests if not request.startswith((url, "data:", "blob:"))]
 
 
+@pytest.mark.slow
 def test_the_page_streams_through_the_link_and_asks_nothing_of_other_servers(share, new_visitor, output):
     shared = share()
     output(f"The public link is {shared.proxy.url} ")
@@ -154,6 +155,7 @@ def unreachable(**unused):
     raise RuntimeError("Could not get share link from Gradio API Server.") from httpx.ConnectError("Name not known")
 
 
+@pytest.mark.slow
 def test_a_failed_link_leaves_the_local_page_up(visit, monkeypatch, output):
     monkeypatch.setattr("gradio.networking.setup_tunnel", unreachable)
     visitor = visit(models(), share=True)

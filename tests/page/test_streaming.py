@@ -27,6 +27,7 @@ def test_stop_ends_the_work_and_keeps_the_partial_reply(visit):
     visitor = visit({"slow": model})
     visitor.send("words")
     expect(visitor.replies).to_contain_text("words")
+    model.engine.scheduler.runner.seconds_per_step = 0.4  # or the updates starve a busy machine's clicks
     visitor.send("too early")
     expect(visitor.box).to_have_value("too early")
 
@@ -35,8 +36,9 @@ def test_stop_ends_the_work_and_keeps_the_partial_reply(visit):
     wait_until(lambda: not model.engine.scheduler.busy)
     partial = visitor.copy()
     assert ("words " * 5000).startswith(partial)
-    expect(visitor.statistics).to_contain_text(f"{len(partial)} tokens")
+    expect(visitor.statistics).to_contain_text(f"{len(partial):,} tokens")
 
+    model.engine.scheduler.runner.seconds_per_step = 0.02
     expect(visitor.ask("short")).to_have_text("Done.")
     assert f"assistant\n{partial}<|im_end|>" in model.prompts[-1]
 
@@ -51,6 +53,7 @@ def test_stop_ends_the_work_and_keeps_the_partial_reply(visit):
     expect(visitor.page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_stop_during_a_long_prefill(visit):
     model = Model("Hi", {**ROOMY, "seconds_per_step": 0.25})
     visitor = visit({"slow": model})
@@ -68,6 +71,7 @@ def test_stop_during_a_long_prefill(visit):
     expect(visitor.page.get_by_role("alert")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_reload_ends_the_work_and_keeps_the_partial_reply(visit):
     model = slow_model()
     visitor = visit({"slow": model})
@@ -112,6 +116,7 @@ def test_visitors_neither_see_nor_stop_nor_wait_for_each_other(serve, new_visito
     wait_until(lambda: not model.engine.scheduler.busy)
 
 
+@pytest.mark.slow
 def test_a_fast_reply_is_merged_into_few_updates_and_ends_exact(visit):
     lines = [f"Line {number:03} of it" for number in range(125)]
     text = "".join(f"{line}\n\n" for line in lines)
@@ -134,21 +139,30 @@ def test_a_fast_reply_is_merged_into_few_updates_and_ends_exact(visit):
     assert visitor.copy() == text
 
 
+@pytest.mark.slow
 def test_the_view_stays_where_a_reader_put_it(visit):
-    reply = "<think>" + "line\n\n" * 8000
-    options = {**ROOMY, "seconds_per_step": 0.002, "reasoning_markers": ("<think>", "</think>")}
-    visitor = visit({"long": Model(reply, options)})
+    crawl = 0.5
+    options = {**ROOMY, "seconds_per_step": crawl, "reasoning_markers": ("<think>", "</think>")}
+    model = Model("<think>" + "line\n\n" * 8000, options)
+    visitor = visit({"long": model})
     visitor.send("go")
+    wait_until(lambda: model.prompts)
+    log, runner = visitor.page.get_by_role("log"), model.engine.scheduler.runner
     lines, summary = visitor.replies.locator("p"), visitor.replies.locator("summary")
-    expect(lines.nth(40)).to_be_attached()
 
-    def let_it_grow():
-        expect(lines.nth(lines.count() + 20)).to_be_attached()
+    def let_it_grow(more=20, meanwhile=lambda: None):
+        """In a burst: on a busy machine, a page that gets updates without pause falls ever further behind."""
+        runner.seconds_per_step = 0.002
+        meanwhile()
+        last = runner.steps // len("line\n\n") + more
+        wait_until(lambda: runner.steps > (last + 3) * len("line\n\n"))
+        runner.seconds_per_step = crawl
+        expect(lines.nth(last)).to_be_attached()
 
-    visitor.page.get_by_role("log").hover()
-    visitor.page.mouse.wheel(0, -100_000)
-    let_it_grow()
-    assert visitor.page.get_by_role("log").evaluate("log => log.scrollHeight - log.scrollTop > 2 * log.clientHeight")
+    let_it_grow(40)
+    log.hover()
+    let_it_grow(meanwhile=lambda: visitor.page.mouse.wheel(0, -100_000))
+    assert log.evaluate("log => log.scrollHeight - log.scrollTop > 2 * log.clientHeight")
     visitor.page.mouse.wheel(0, -100_000)  # the first may end short of the top, by an update that was being drawn
     expect(summary).to_be_in_viewport()
     let_it_grow()
