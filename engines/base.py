@@ -44,7 +44,7 @@ class BaseEngine(ABC):
         """Check the request now, and start no work."""
 
     def current_step(self) -> tuple[int, int] | None:
-        """While the model runs a step in this process: the thread's id, and the step's number."""
+        """While the model runs a step in this process: the thread's id, and a number that grows as it gets on."""
         return None
 
     def prepare(self, request: EngineRequest) -> Source:

@@ -110,8 +110,8 @@ def from_blocking(items: Callable[[], Generator[Any, None, None]]) -> Source:
                         return
                     deliver(item)
             deliver(None)
-        except Exception as error:
-            deliver(error)
+        except BaseException as error:  # even a Rust panic must end the wait
+            deliver(error if isinstance(error, Exception) else RuntimeError(repr(error)))
 
     def start(deliver: Deliver) -> Callable[[], object]:
         cancelled = threading.Event()

@@ -34,7 +34,7 @@ class LocalEngine(TextSide):
         )
 
     def current_step(self) -> tuple[int, int] | None:
-        return self.scheduler.current_step
+        return self.scheduler.current_step()
 
     def close(self) -> None:
         super().close()

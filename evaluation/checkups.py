@@ -22,10 +22,6 @@ class Checkup(ModelRun):
         self.begun = False  # whether its turn has come
         self._text, self._pool, self._examiner = text, pool, examiner
 
-    @property
-    def share_done(self) -> float:
-        return float(self.state == "finished")  # the number of checks is not known ahead
-
     async def run(self, pool: ModelPool, ticket: Ticket | None = None) -> None:
         self._ticket = ticket or free_ticket()
         await super().run(pool, self._ticket)

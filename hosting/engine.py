@@ -30,7 +30,7 @@ from hosting.host_paths import without_paths
 from hosting.slots import Ticket
 
 _RESTARTS = 2  # so that a request which itself ends replicas does not end them all
-_STALL_SECONDS = 0.5
+_OWN_CODE = ("own", "transformers")
 
 
 @dataclass
@@ -91,14 +91,11 @@ class HostedEngine(BaseEngine):
         return from_coroutine(partial(self._run, prepare(self.inner, request)), self._loop)
 
     async def _run(self, source: Source, deliver: Deliver) -> None:
-        async with self._ticket.slot() as lend_slot:
-            watching = asyncio.create_task(self._until_stalled())
-            watching.add_done_callback(lambda done: done.cancelled() or lend_slot())
-            try:
-                with self._counted() as tally:
-                    await self._attempts(source, deliver, tally)
-            finally:
-                watching.cancel()
+        # A model that calls a user's code for each token may hang, and must not then hold every slot.
+        calls_own_code = self.info.family in _OWN_CODE and not (self.info.compiled or self.info.backend == "native")
+        async with self._ticket.slot(self._model_id if calls_own_code else None):
+            with self._counted() as tally:
+                await self._attempts(source, deliver, tally)
 
     async def _attempts(self, source: Source, deliver: Deliver, tally: _Tally) -> None:
         held_back: list[Any] = []
@@ -128,14 +125,6 @@ class HostedEngine(BaseEngine):
                 held_back.clear()
         for item in held_back:
             deliver(item)
-
-    async def _until_stalled(self) -> None:
-        """A model that stays on one step uses none of its slots, and would keep them from the others if it hung."""
-        current_step = self.inner.current_step if isinstance(self.inner, BaseEngine) else lambda: None
-        step = None
-        while step is None or step != current_step():
-            step = current_step()
-            await asyncio.sleep(_STALL_SECONDS)
 
     @contextmanager
     def _counted(self) -> Iterator[_Tally]:

@@ -3,11 +3,10 @@
 import asyncio
 import time
 from bisect import insort
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 
 from engines import Progress
@@ -38,6 +37,7 @@ class Slots:
         self._count, self._share, self._counters = count, share, counters
         self.queue: list[_Claim] = []
         self.claims: Counter[str] = Counter()  # by visitor
+        self.rations = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(max(1, count // 4)))  # by model
         self._held: Counter[str] = Counter()
 
     def claim(self, visitor: str) -> _Claim:
@@ -122,16 +122,19 @@ class Ticket:
                 self._slots.enqueue(claim)
 
     @asynccontextmanager
-    async def slot(self) -> AsyncIterator[Callable[[], None]]:
-        """Yields a function that lends the slot to others for good. The request still counts against the queue."""
-        async with self._taking:
-            await self.wait()
-            claim, self._next = self._next, None
-        assert claim is not None
-        try:
-            yield partial(self._slots.set_aside, claim)
-        finally:
-            self._slots.give_up(claim)
+    async def slot(self, rationed_model: str | None = None) -> AsyncIterator[None]:
+        """The requests for a rationed model hold a quarter of the slots at most, and the others wait aside."""
+        async with AsyncExitStack() as held:
+            async with self._taking:
+                if rationed_model is not None:
+                    ration = self._slots.rations[rationed_model]
+                    with self.aside() if ration.locked() else nullcontext():
+                        await held.enter_async_context(ration)
+                await self.wait()
+                claim, self._next = self._next, None
+            assert claim is not None
+            held.callback(self._slots.give_up, claim)
+            yield
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run `work`, and leave when it ends, even if it is cancelled before its first step."""

@@ -37,7 +37,6 @@ _CONTENT_POLICY = (
     "form-action 'self'"
 )
 _LOCAL_PAGES = ("'self'", "http://localhost:*", "http://127.0.0.1:*")  # such as a notebook
-FORM_BYTES = 32_000  # room for the longest link, encoded once more
 _NO_CACHE = {"Cache-Control": "no-store"}
 
 #: Takes the query to go on to, the user name to show and what went wrong.

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-from contextlib import AsyncExitStack
 
 from starlette.requests import Request
 
-from api.errors import ApiError
+from api.errors import ApiError, root_of
+from api.routes import ROOTS
 from engines import format_bytes
 from hosting.admission import Visitor
 from hosting.offload import offload
@@ -14,12 +14,15 @@ from hosting.offload import offload
 FULL_BODY_CALLS = 30  # what a body at the limit adds to a request's cost, since it takes memory and time to parse
 LARGE_BODY_BYTES = 128_000
 MOST_CONTAINERS, MOST_ITEMS = 20_000, 200_000  # in a call to Gradio: room for a few thousand turns
+_FORM_BYTES = 32_000  # room for the longest link in a login form
 _SLOWEST_BYTES_PER_SECOND = 2_000
 
 
-async def read_body(request: Request, visitor: Visitor, limit: int, cleanup: AsyncExitStack) -> bytes:
+async def read_body(request: Request, visitor: Visitor, limit: int) -> bytes:
     """Stops at the limit, whatever length was declared. A large body stays in its socket until there is room for it."""
     admission, body, clock = visitor.admission, bytearray(), asyncio.get_running_loop().time
+    if not _takes_data(request):
+        limit = min(limit, _FORM_BYTES)
     patience = stall_seconds = admission.limits.stall_seconds
 
     def check_size(size: int) -> None:
@@ -44,8 +47,15 @@ async def read_body(request: Request, visitor: Visitor, limit: int, cleanup: Asy
         check_size(len(body) + len(chunk))
         admission.count_call(visitor.address, FULL_BODY_CALLS * len(chunk) / limit)
         if len(body) <= LARGE_BODY_BYTES < len(body) + len(chunk):
-            await cleanup.enter_async_context(admission.large_body(visitor.address))
+            await request.state.cleanup.enter_async_context(admission.large_body(visitor.address))
         body += chunk
+
+
+def _takes_data(request: Request) -> bool:
+    """The other requests may need no login, or never end, and so must not hold the room for a large body."""
+    path = request.scope["path"]
+    has_handler = root_of(path) in (*ROOTS, "gradio_api") and path not in ("/health", "/gradio_api/startup-events")
+    return request.method == "POST" and has_handler
 
 
 def refuse_uploads(request: Request, visitor: Visitor) -> None:

@@ -1,7 +1,6 @@
 """The one middleware. Every request, the page's or the API's, is identified, checked, read and then dispatched."""
 
 import asyncio
-import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -15,7 +14,7 @@ from api.routes import ROOTS
 from engines import BusyError, UnloadedError
 from hosting.admission import Admission, Visitor
 from hosting.fresh_catalog import refresh
-from server.access import FORM_BYTES, ApiAccess, PageAccess
+from server.access import ApiAccess, PageAccess
 from server.addresses import visitor_at
 from server.bodies import check_parts, read_body, refuse_uploads
 from server.gradio_internals import GradioServer
@@ -75,7 +74,7 @@ class Pipeline:
     async def _serve_api(self, request: Request, visitor: Visitor, reply: "_Reply") -> None:
         """The work ends if the client leaves."""
         own_answer = self._api_access.check(request)
-        body = await read_body(request, visitor, self._admission.limits.body_bytes, request.state.cleanup)
+        body = await read_body(request, visitor, self._admission.limits.body_bytes)
         self._gradio.share_context()
         replay = _replay(body, asyncio.Queue().get)
         work = asyncio.ensure_future((own_answer or self._api)(request.scope, replay, reply.send))
@@ -97,8 +96,7 @@ class Pipeline:
         path = request.scope["path"]
         refuse_uploads(request, visitor)
         own_answer = self._page_access and self._page_access.check(request)
-        limit = min(self._admission.limits.page_body_bytes, FORM_BYTES if path == "/login" else sys.maxsize)
-        body = await read_body(request, visitor, limit, request.state.cleanup)
+        body = await read_body(request, visitor, self._admission.limits.page_body_bytes)
         await check_parts(body, visitor)
         if request.method == "POST" and ("/queue/join" in path or "/call/" in path) and self._gradio.queue_full:
             self._admission.count_refusal("full")

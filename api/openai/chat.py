@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from api.call import ThisCall
 from api.openai.logprobs import ChatLogprobs
-from api.openai.replies import Kind, respond
+from api.openai.replies import Kind, check_held_logprobs, respond
 from api.openai.requests import ChatRequest
 from api.prompts import fit_conversation
 from api.route import Route
@@ -25,6 +25,7 @@ async def create_chat_completion(request: ChatRequest, call: ThisCall) -> Respon
     samplings = request.samplings(max_tokens=max_tokens, logprobs=request.alternatives())
     engine = await call.engine(request.model, whole=not request.stream)
 
+    check_held_logprobs(call, request, engine.info, samplings)
     fit = partial(fit_conversation, engine, request.messages, max_tokens, chat_format, trim=call.settings.trim_prompts)
     messages, truncated = await call.offload(fit)
     starts_text = (chat_format or engine.info.chat_formats[0]) != "continue"

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Response
 from api.call import ThisCall
 from api.errors import ApiError
 from api.openai.logprobs import CompletionLogprobs
-from api.openai.replies import Kind, respond
+from api.openai.replies import Kind, check_held_logprobs, respond
 from api.openai.requests import CompletionRequest
 from api.prompts import RawPrompt, fit_raw
 from api.route import Route
@@ -36,6 +36,8 @@ async def create_completion(request: CompletionRequest, call: ThisCall) -> Respo
     prompts = [await call.offload(partial(fit, prompt)) for prompt in sent]
     if echoed is not None:
         _check_echo_size(sum(len(prompt.ids) for prompt in prompts) * request.n * (echoed + 1))
+    if max_tokens != 0:
+        check_held_logprobs(call, request, engine.info, samplings * len(prompts))
 
     def choice(prompt: RawPrompt, sampling: Sampling) -> _Choice:
         deltas = _score(engine, prompt, sampling) if max_tokens == 0 else engine.astream(prompt.content, sampling)

@@ -15,8 +15,10 @@ from api.call import Call
 from api.errors import ApiError
 from api.openai.requests import GenerationRequest
 from api.streams import Json, event_stream, interleave
-from engines import Delta, Usage
+from engines import Delta, ModelInfo, Sampling, Usage
 from hosting.offload import offload
+
+MAX_HELD_LOGPROBS = 1_000_000
 
 
 class Choice(Protocol):
@@ -36,6 +38,15 @@ class Kind:
     id_prefix: str
     whole: str  # the `object` field
     chunk: str
+
+
+def check_held_logprobs(call: Call, request: GenerationRequest, info: ModelInfo, choices: Sequence[Sampling]) -> None:
+    """A response that is not streamed holds them all until its end."""
+    first, cap = choices[0].over(info.defaults), call.visitor.admission.traffic.reply_tokens
+    tokens = len(choices) * min(filter(None, (first.max_tokens, cap, info.context_length)), default=0)
+    if not request.stream and first.logprobs is not None and tokens * (first.logprobs + 1) > MAX_HELD_LOGPROBS:
+        message = f"This response could hold over {MAX_HELD_LOGPROBS:,} log-probabilities. Ask for fewer, or stream it."
+        raise ApiError(400, message, code="invalid_value", param="logprobs")
 
 
 async def respond(

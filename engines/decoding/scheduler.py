@@ -1,6 +1,5 @@
 """Continuous batching for one model: choose rows, run them, hand out the logits."""
 
-import itertools
 import logging
 import sys
 import threading
@@ -47,8 +46,8 @@ class Scheduler:
         self.running: list[Job] = []
         self._suspects: set[Job] = set()  # were in a step that failed, and now run alone
         self._closed = False
-        self._step_numbers = itertools.count()
-        self.current_step: tuple[int, int] | None = None  # its thread's id and its number, for whoever looks for hangs
+        self._steps = 0
+        self._thread: int | None = None  # during a step
         self._stepping, self._submitting = threading.Lock(), threading.Lock()
 
     @property
@@ -61,6 +60,11 @@ class Scheduler:
     def busy(self) -> bool:
         return bool(self.waiting or self.running)
 
+    def current_step(self) -> tuple[int, int] | None:
+        """See `BaseEngine`. A step of a model on its own code makes several passes, and each is progress."""
+        passes = getattr(getattr(self._runner, "model", None), "passes", 0)
+        return (thread, self._steps + passes) if (thread := self._thread) else None
+
     def submit(self, *jobs: Job) -> None:
         with self._submitting:
             if self._closed:
@@ -70,12 +74,12 @@ class Scheduler:
     def step(self, *, shared: bool = False) -> None:
         """Run a chunk of prefill and one token of every reply in progress. `shared`: other models wait meanwhile."""
         with self._stepping:
-            self.current_step = threading.get_ident(), next(self._step_numbers)
+            self._steps, self._thread = self._steps + 1, threading.get_ident()
             try:
                 self._step(shared)
             except BaseException as error:  # a fault that no one job can be blamed for; the model goes on
                 self._fail(list(self.running), error)
-            self.current_step = None
+            self._thread = None
             if self._closed:
                 self._release()
 
@@ -92,7 +96,8 @@ class Scheduler:
             alone = [item for item in chosen if item[0] in self._suspects or not self._batched]
             chosen = [item for item in chosen if item not in alone]
             for item in alone:
-                self._run([item])
+                if not self._closed:  # as after a hang, which the next one could repeat
+                    self._run([item])
         if chosen:
             self._run(chosen)
 

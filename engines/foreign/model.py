@@ -39,6 +39,7 @@ class ForeignModel:
     on_tensors: Callable[[torch.Tensor], Any] | None = None
     fit: Any = None  # how its class and sizes were found, if no `build` gave them
     refusal: str = ""  # why it was not compiled
+    passes: int = 0  # that have ended; a step may make many, and is not hung while this grows
     _turn: threading.Lock = field(default_factory=threading.Lock)
 
     def inspect(self) -> None:
@@ -84,6 +85,7 @@ class ForeignModel:
             return self._read(output, -1, None)[0, 0], state
 
     def _read(self, output: Any, start: int, end: int | None) -> np.ndarray:
+        self.passes += 1
         logits = _logits_in(output, slice(start, end))
         return np.log(np.maximum(logits, np.float32(1e-38))) if self.gives_probabilities else logits
 

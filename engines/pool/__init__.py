@@ -214,9 +214,8 @@ class ModelPool:
             self._remove(resident)
         if engine := None if resident.engine.exception() else resident.engine.result():
             cast(BaseEngine, engine).fail(StuckError(hang.message))
+            engine.close()
         hang.interrupt()
-        if engine:
-            _close([resident])
 
     def _reserve(self, resident: Resident, size: int) -> None:
         from engines.backends import choose_device, gpu_memory  # imports torch

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Generator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,8 +19,7 @@ from engines.zerogpu.worker import Call
 
 log = logging.getLogger(__name__)
 # A call is refused unless the visitor's quota covers all that it asks for, and `spaces` multiplies that by up to 1.5.
-_START_SECONDS, _TOKENS_PER_SECOND, _MOST_SECONDS = 15, 50, 60
-_WORKER_ERROR = "ZeroGPU worker error"  # the title of the errors that `spaces` raises once it has been given a GPU
+_START_SECONDS, _LOADED_PER_SECOND, _TOKENS_PER_SECOND, _MOST_SECONDS = 15, 50_000_000, 50, 60
 _NOTE = "It runs on a shared GPU, on each visitor's daily quota. Past that, or if no GPU is free, it runs on the CPU."
 _WORKER_FAILED = (
     "The GPU stopped before the end. It is lent for about a minute at most, so try again with fewer tokens. "
@@ -51,18 +51,24 @@ class GpuEngine(LocalEngine):
         on_cpu, tokens = super()._source(request), 0
         if request.work == "generate":
             tokens = (request.sampling or Sampling()).over(self.info.defaults).max_tokens or self.info.context_length
-        seconds = min(_START_SECONDS + tokens // _TOKENS_PER_SECOND, _MOST_SECONDS)
+        loading = _START_SECONDS + self.info.parameters // _LOADED_PER_SECOND  # in case the worker is new
+        seconds = min(loading + tokens // _TOKENS_PER_SECOND, _MOST_SECONDS)
         # `spaces` blocks, even to close a stream, and reads from the context whose quota to draw on.
         return from_blocking(partial(self._items, Call(self._entry, self._options, request, seconds), on_cpu))
 
     def _items(self, call: Call, on_cpu: Source) -> Generator[Any, None, None]:
+        begun = False
         try:
-            yield from self._send(call)
+            with closing(self._send(call)) as items:
+                for item in items:
+                    begun = True
+                    yield item
         except Exception as error:
             if self._failure:  # the server is stopping, and has ended the worker
                 return
-            if (title := getattr(error, "title", _WORKER_ERROR)) == _WORKER_ERROR:
+            if begun:
                 log.error("ZeroGPU failed for %s", self._entry.id, exc_info=error)
                 raise GenerationError(_WORKER_FAILED) from error
-            log.warning("%s runs on the CPU for one request. %s: %s", self._entry.id, title, error)
+            cause = f"{error.title}: {error}" if hasattr(error, "title") else type(error).__name__
+            log.warning("%s runs on the CPU for one request. %s", self._entry.id, cause)
             yield from read(on_cpu)

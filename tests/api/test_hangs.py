@@ -1,13 +1,14 @@
 """A user's model that hangs is given up and reported, the others go on, and it loads again once mended."""
 
 import json
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
-from engines import CatalogEntry, LoadOptions
+from engines import CatalogEntry, LoadOptions, Sampling, StuckError
 from hosting.counters import counters_of
 from hosting.limits import Limits
 from tests.api.server import running_server
@@ -59,7 +60,18 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def host(models):
-    names = ["sound", "build-waits", "build-spins", "load-forward", "step-waits", "step-spins", "crowd", "raises"]
+    names = [
+        "sound",
+        "build-waits",
+        "build-spins",
+        "load-forward",
+        "step-waits",
+        "step-spins",
+        "crowd",
+        "raises",
+        "busy",
+        "twice",
+    ]
     own = [CatalogEntry(name, name, str(models / name), trusted=True) for name in names]
     with running_server({"parrot": Model(last_message)}, own, limits=Limits(running_requests=2)) as server:
         server.pool.options = LoadOptions(compile=False)
@@ -110,12 +122,23 @@ def test_a_hung_model_keeps_no_slot_from_the_others_and_is_not_tried_again_at_on
     monkeypatch.setattr(host.pool, "options", LoadOptions(compile=False, stuck_seconds=4))
     assert ask(host, "crowd").is_success
     with ThreadPoolExecutor() as clients:
-        hung = [clients.submit(ask, host, "crowd", POISON) for _ in range(2)]
-        wait_until(lambda: (now := host.pool.status("crowd").activity).running + now.waiting == 2)
+        many = {"model": "crowd", "prompt": [POISON] * 8, "n": 16}
+        hung = [clients.submit(host.http.post, "/v1/completions", json=many) for _ in range(2)]
+        wait_until(lambda: counters_of(host.pool).queued and host.pool.status("crowd").activity.running)
         assert host.chat("meanwhile").choices[0].message.content == "meanwhile"
         assert host.pool.status("crowd").state == "loaded"
         assert [reply.result().status_code for reply in hung] == [503, 503]
     assert "is stuck" in ask(host, "crowd").text
+
+
+def test_a_step_of_many_passes_is_no_hang_and_no_loop_is_left_spinning(host, models):
+    write(models / "busy", "threading.Event().wait(0.1)", in_forward=ON_POISON)
+    write(models / "twice", SPINS, in_forward=ON_POISON)
+    assert len(list(host.engine("busy").stream_many([POISON] * 16, Sampling(max_tokens=1)))) == 16
+    with pytest.raises(StuckError):
+        list(host.engine("twice").stream_many([POISON] * 3))
+    spinning = str(models / "twice" / "model.py")
+    wait_until(lambda: all(frame.f_code.co_filename != spinning for frame in sys._current_frames().values()))
 
 
 @pytest.mark.parametrize("raised", ["KeyboardInterrupt", "SystemExit", "GeneratorExit", "StopIteration", "MemoryError"])

@@ -129,3 +129,15 @@ def test_past_the_most_connections_the_oldest_idle_one_makes_room(monkeypatch):
         assert server.http.get("/health", headers=newcomer()).status_code == 200
         assert server.http.get("/health", headers=busy).status_code == 429
         wait_for_gate(server, 1, 0)
+
+
+@pytest.mark.parametrize(("method", "path"), [("GET", "/gradio_api/heartbeat/a"), ("POST", "/health"), ("POST", "/")])
+def test_only_a_call_to_a_handler_may_have_a_large_body(host, method, path):
+    assert host.http.request(method, path, content=LONG, headers=newcomer()).status_code == 413
+
+
+def test_a_whole_response_holds_only_so_many_log_probabilities(host):
+    fields = {"model": "parrot", "prompt": list("abcdefgh"), "n": 16, "logprobs": 20, "stop": "a"}
+    refusal = host.http.post("/v1/completions", json=fields | {"max_tokens": 500}, headers=newcomer())
+    assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "logprobs")
+    assert host.http.post("/v1/completions", json=fields | {"max_tokens": 1}, headers=newcomer()).is_success

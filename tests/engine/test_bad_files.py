@@ -161,7 +161,6 @@ def test_a_missing_shard_and_a_config_of_another_size(tmp_path):
     assert f"has no {shard.name}" in refusal(tmp_path)
 
 
-@pytest.mark.slow
 def test_a_config_of_a_billion_layers(tmp_path):
     save_transformers_model(tmp_path, "llama")
     edit_json(tmp_path / "config.json", num_hidden_layers=10**9)

@@ -13,7 +13,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from engines import LoadError, NotEnoughMemoryError, load
+from engines import Catalog, LoadError, LoadOptions, NotEnoughMemoryError, load, load_entry
 from tests.engine import test_gguf
 from tests.engine.test_gguf import byte_level  # noqa: F401
 from tests.support.layouts import assert_predicts_as, keywords, net, opened, trained_net, write
@@ -212,3 +212,10 @@ def test_a_checkpoint_larger_than_the_free_memory_is_not_read(kind, tmp_path, mo
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     with pytest.raises(NotEnoughMemoryError, match="while it loads"):
         load(folder)
+
+
+def test_a_family_reads_no_matrix_before_it_has_room_and_notices_a_change_meanwhile(tmp_path):
+    folder, [weights] = make("safetensors", tmp_path, None)
+    entry = Catalog().resolve(folder)
+    with pytest.raises(LoadError, match="changed while it was being read"):
+        load_entry(entry, LoadOptions(backend="torch"), lambda progress: None, lambda size: train_further(weights))

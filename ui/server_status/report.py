@@ -47,8 +47,9 @@ def _models(pool: ModelPool, statuses: dict[str, ModelStatus], totals: dict[str,
     rows = "".join(
         _row(entry, pool.info(entry.id), statuses[entry.id], totals.get(entry.id, Totals())) for entry in active
     )
+    shown = {entry.id for entry in active}
     table = table_html("Model", _MEASURES, rows)
-    idle = " ".join(f"<code>{escape(entry.id)}</code>" for entry in pool.catalog if entry not in active)
+    idle = " ".join(f"<code>{escape(entry.id)}</code>" for entry in pool.catalog if entry.id not in shown)
     reserved = sum(status.reserved_bytes for status in statuses.values())
     return f"""
         <header><h2>Models</h2><p>
