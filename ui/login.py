@@ -9,7 +9,7 @@ from ui.kit.assets import read_assets
 def login_page(query: str, user: str, problem: str) -> str:
     """`query` is that of the link which the visitor followed."""
     return Template(read_assets("login.html")).substitute(
-        style=read_assets("login.css"),
+        style=read_assets("components.css", "login.css"),
         logo=read_assets("logo.svg"),
         query=escape(query),
         user=escape(user),

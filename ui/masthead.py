@@ -15,8 +15,8 @@ def masthead(settings: Settings, address: PublicAddress) -> None:
         return asdict(address)
 
     gr.HTML(
-        html_template=f'<header class="masthead">{read_assets("logo.svg")}<h1>Terrarium</h1>'
-        '<p class="tagline">Small language models, up close</p></header>',
+        html_template=f'<header class="masthead strip">{read_assets("logo.svg")}'
+        '<h1 class="headline">Terrarium</h1><p class="tagline">Small language models, up close</p></header>',
         apply_default_css=False,
         js_on_load=read_assets("dom.js", "address.js", "masthead.js"),
         server_functions=[public_address],

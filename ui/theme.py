@@ -35,6 +35,16 @@ _PALETTE = {
     "error_background_fill": ("#fcf0ed", "#33201c"),
     "error_text_color": ("#9a2f1b", "#f4b1a3"),
 }
+# For the whole page. The components come first, so that the others can adjust them.
+_SHEETS = (
+    "components.css",
+    "page.css",
+    "model_panel.css",
+    "transcript.css",
+    "composer.css",
+    "chat.css",
+    "chat_list.css",
+)
 
 
 def appearance() -> dict[str, Any]:
@@ -56,9 +66,7 @@ def appearance() -> dict[str, Any]:
     )
     return {
         "theme": theme,
-        "css": read_assets(
-            "page.css", "model_panel.css", "transcript.css", "composer.css", "chat.css", "chat_list.css"
-        ),
+        "css": read_assets(*_SHEETS),
         "favicon_path": STATIC / "logo.svg",
         "footer_links": [],
     }

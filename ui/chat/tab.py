@@ -55,7 +55,7 @@ class ChatTab:
         files = {"maxBytes": self._limits.upload_bytes, "maxChats": MAX_CHATS}
         chat = scripted_view(_frame(), read_assets(*_SCRIPTS), calls=calls, given=files, elem_id="chat", render=False)
         with gr.Row(elem_id="chat-tab", elem_classes="workbench"):
-            with gr.Column(elem_classes="model-panel"):
+            with gr.Column(elem_classes=["model-panel", "scrolls"]):
                 self._panel = SetupPanel(page, pool, "chat", chat, "#chat .composer textarea")
             chat.render()
         self._panel.refresh_after(Channel(chat).on("submit", TurnRequest, self._reply, self._panel.inputs))
@@ -77,13 +77,14 @@ class ChatTab:
 def _frame() -> str:
     """The parts that never change. The scripts fill in the rest."""
     welcomes = "".join(
-        f'<div class="welcome" data-kind="{kind}">{read_assets("logo.svg")}<h2>{heading}</h2><div class="examples">'
-        + "".join(f'<button type="button">{escape(example)}</button>' for example in examples)
+        f'<div class="welcome" data-kind="{kind}">{read_assets("logo.svg")}'
+        f'<h2 class="headline">{heading}</h2><div class="examples">'
+        + "".join(f'<button type="button" class="choice">{escape(example)}</button>' for example in examples)
         + "</div></div>"
         for kind, (heading, examples) in _WELCOME.items()
     )
     return (
-        '<div class="chat"><div class="chat-bar"></div><div class="talk"><div class="chat-notice"></div>'
-        f'{welcomes}<div class="transcript"></div><div class="composer"></div></div>'
+        '<div class="chat card"><div class="chat-bar strip"></div><div class="talk">'
+        f'<div class="chat-notice"></div>{welcomes}<div class="transcript"></div><div class="composer"></div></div>'
         '<aside class="chat-list" aria-label="Saved chats"></aside></div>'
     )

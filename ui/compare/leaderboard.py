@@ -44,12 +44,14 @@ def leaderboard_html(matchups: Sequence[Matchup], catalog: Catalog) -> str:
     groups = rate(matchups)
     if not groups:
         return (
-            '<div class="no-votes"><h2>No votes yet</h2><p>Ratings appear here after the first blind vote.</p>'
+            '<div class="no-votes"><h2 class="headline">No votes yet</h2>'
+            '<p class="hint">Ratings appear here after the first blind vote.</p>'
             '<button type="button" class="choice" data-show="blind">Start a blind battle</button></div>'
         )
     rated = {rating.model: rating for group in groups for rating in group}
     total = sum(rating.votes for rating in rated.values()) // 2
-    parts = [f"<header><h2>Leaderboard</h2><p>{total:,} vote{'s' * (total != 1)}, {len(rated)} models</p></header>"]
+    tally = f"{total:,} vote{'s' * (total != 1)}, {len(rated)} models"
+    parts = [f'<header class="spread"><h2 class="headline">Leaderboard</h2><p class="hint">{tally}</p></header>']
     if len(groups) > 1:
         parts.append(
             f'<p class="note">No battle links these {len(groups)} groups yet, so a rating in one says nothing about '
@@ -61,8 +63,8 @@ def leaderboard_html(matchups: Sequence[Matchup], catalog: Catalog) -> str:
             parts.append('<p class="note">These votes do not show that any of these models is ahead of another.</p>')
         parts += [_plot(group, name_of), _table(group, name_of)]
     if unrated := [escape(entry.name) for entry in catalog if entry.id not in rated]:
-        parts.append(f'<p class="aside">No votes yet: {", ".join(unrated)}.</p>')
-    return "".join([*parts, f'<p class="aside">{_METHOD}</p>'])
+        parts.append(f'<p class="hint">No votes yet: {", ".join(unrated)}.</p>')
+    return "".join([*parts, f'<p class="hint">{_METHOD}</p>'])
 
 
 def _plot(group: list[Rating], name_of: Callable[[str], str]) -> str:
@@ -91,7 +93,8 @@ def _plot(group: list[Rating], name_of: Callable[[str], str]) -> str:
             f'title="{rating.points:.0f} ({_interval(rating)})"></div>'
         )
     label = "Ratings with 95% intervals. The table has the figures."
-    return f'<div class="plot" role="img" aria-label="{label}">{"".join(rows)}<div class="axis">{ticks}</div></div>'
+    axis = f'<div class="axis caption">{ticks}</div>'
+    return f'<div class="plot" role="img" aria-label="{label}">{"".join(rows)}{axis}</div>'
 
 
 def _table(group: list[Rating], name_of: Callable[[str], str]) -> str:
@@ -103,7 +106,8 @@ def _table(group: list[Rating], name_of: Callable[[str], str]) -> str:
         cells = "".join(f"<td>{cell}</td>" for cell in (rank, name, f"{rating.points:.0f}", _interval(rating), *counts))
         rows.append(f"<tr>{cells}</tr>")
     head = "".join(f'<th scope="col">{heading}</th>' for heading in _HEADINGS)
-    return f'<div class="table"><table><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table></div>'
+    table = f'<table class="data ledger"><thead><tr>{head}</tr></thead><tbody>{"".join(rows)}</tbody></table>'
+    return f'<div class="table">{table}</div>'
 
 
 def _interval(rating: Rating) -> str:

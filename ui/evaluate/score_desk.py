@@ -42,8 +42,8 @@ def _chart(scores: Sequence[Score]) -> str:
         f'<tbody data-colour="{scores.index(score)}">{_rows(score, longest or 1, _tag(score, ranked))}</tbody>'
         for score in [*ranked, *(score for score in scores if not score.comparable)]
     )
-    headings = "".join(f'<th scope="col">{column}</th>' for column in _COLUMNS)
-    return f'<table aria-label="Scores"><thead><tr><th scope="col">Model</th>{headings}</tr></thead>{rows}</table>'
+    headings = "".join(f'<th scope="col" class="caption">{column}</th>' for column in ("Model", *_COLUMNS))
+    return f'<table class="data" aria-label="Scores"><thead><tr>{headings}</tr></thead>{rows}</table>'
 
 
 def _tag(score: Score, ranked: Sequence[Score]) -> str:
@@ -57,13 +57,14 @@ def _tag(score: Score, ranked: Sequence[Score]) -> str:
 
 
 def _rows(score: Score, longest: float, tag: str) -> str:
-    label = f'<span class="tag{" best" * (tag == "Best")}">{tag}</span>' if tag else ""
+    label = f'<span class="tag{" tinted" * (tag == "Best")}">{tag}</span>' if tag else ""
     name = f'<th scope="row"><span class="name">{escape(score.entry.name)}</span>{label}</th>'
     if score.error or score.bits_per_byte is None or score.perplexity is None:
         return f'<tr>{name}<td colspan="{len(_COLUMNS)}">{error_html(score.error) if score.error else ""}</td></tr>'
     bar = (
         f'<td class="bar{"" if score.comparable else " partial"}" aria-label="{score.bits_per_byte:.3f} bits per byte">'
-        f'<div><i style="--share: {score.bits_per_byte / longest:.3f}"></i><b>{score.bits_per_byte:.3f}</b></div></td>'
+        f'<div class="strip"><i style="--share: {score.bits_per_byte / longest:.3f}"></i>'
+        f"<b>{score.bits_per_byte:.3f}</b></div></td>"
     )
     perplexity = f"{score.perplexity:,.1f}" if score.perplexity < 1e7 else f"{score.perplexity:.1e}"
     figures = zip(_COLUMNS[1:], (perplexity, f"{score.tokens:,}", f"{score.window:,}"), strict=True)

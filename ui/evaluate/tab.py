@@ -19,10 +19,10 @@ _MODES = {ScoreDesk.mode: "Score my text", PromptDesk.mode: "Run a prompt set"}
 class EvaluateTab:
     def __init__(self, page: gr.Blocks, pool: ModelPool, settings: Settings) -> None:
         self._pool = pool
-        with gr.Row(elem_id="evaluate-tab"):
+        with gr.Row(elem_id="evaluate-tab", elem_classes="workbench"):
             with gr.Column(elem_classes="model-panel"):
                 self._controls = controls = Controls(pool.catalog, settings.limits)
-            with gr.Column(elem_classes="desks"):
+            with gr.Column(elem_classes=["desks", "card"]):
                 mode_switch("evaluate", _MODES, STATIC / "evaluate.css")
                 self._score = ScoreDesk(pool, settings.limits, controls)
                 self._prompts = PromptDesk(pool, settings.limits, controls)

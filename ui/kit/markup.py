@@ -64,7 +64,7 @@ def _keep_literal(state: StateInline, silent: bool) -> bool:
 def _code_block(renderer: object, tokens: Sequence[Token], index: int, *context: Any) -> str:
     label, code = html.escape(tokens[index].info.strip()), html.escape(tokens[index].content)
     return (
-        f'<figure class="code"><figcaption><span>{label}</span>'
+        f'<figure class="code"><figcaption class="spread caption"><span>{label}</span>'
         f'<button type="button" data-action="copy-code">Copy code</button></figcaption>'
         f"<pre><code>{code}</code></pre></figure>"
     )

@@ -32,9 +32,9 @@ def card_html(entry: CatalogEntry, info: ModelInfo | None, status: str = "") -> 
 def origins_html(origins: Sequence[Origin]) -> str:
     rows = []
     for origin in origins:
-        mark = ' <span class="inferred" title="No file states this">inferred</span>' * origin.inferred
+        mark = ' <span class="inferred caption" title="No file states this">inferred</span>' * origin.inferred
         source = origin.source and f"<small>from {escape(origin.source.replace('`', ''))}</small>"
-        rows.append(f"<li><b>{origin.part}</b><span>{escape(origin.value)}{mark}{source}</span></li>")
+        rows.append(f"<li><small>{origin.part}</small><span>{escape(origin.value)}{mark}{source}</span></li>")
     return f'<ul class="origins">{"".join(rows)}</ul>'
 
 

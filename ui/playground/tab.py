@@ -37,9 +37,9 @@ class PlaygroundTab:
         text = _view("playground", "text_view.js", "inspector.js", style="playground.css")
         prompt = _view("chat_prompt")
         with gr.Row(elem_id="playground-tab", elem_classes="workbench"):
-            with gr.Column(elem_classes="model-panel"):
+            with gr.Column(elem_classes=["model-panel", "scrolls"]):
                 self._panel = SetupPanel(page, pool, "playground", text, "#playground textarea")
-            with gr.Tabs(elem_id="playground-views", overflow_behavior="wrap"):
+            with gr.Tabs(elem_id="playground-views", elem_classes="card", overflow_behavior="wrap"):
                 with gr.Tab("Text", id="text"):
                     text.render()
                 with gr.Tab("Chat prompt", id="prompt"):

@@ -17,10 +17,11 @@ def plot_html(tokens_by_second: Sequence[int]) -> str:
     summary = f"Peak {peak:,.1f}" if peak else f"Nothing generated in the last {minutes} minutes"
     times = "".join(f"<span>{ago} min ago</span>" for ago in range(minutes, 0, -1))
     return f"""
-        <header><h2>Tokens per second</h2><p>{summary}</p></header>
-        <div class="plot">
+        <header class="spread wrapping"><h2>Tokens per second</h2><p class="caption">{summary}</p></header>
+        <div class="plot caption">
           <div class="rates"><span>{top:,}</span><span>{top // 2:,}</span><span>0</span></div>
-          <svg viewBox="0 0 {last} 100" preserveAspectRatio="none" role="img" aria-label="Tokens per second. {summary}">
+          <svg class="line-plot" viewBox="0 0 {last} 100" preserveAspectRatio="none"
+            role="img" aria-label="Tokens per second. {summary}">
             <path d="M0 0H{last}M0 50H{last}M0 100H{last}"/>
             <polygon points="0,100 {line} {last},100"/><polyline points="{line}"/>
           </svg>

@@ -24,9 +24,10 @@ def replicas_html(pool: ModelPool) -> str:
         summary = f"{len(reports)} running, of {options.replicas} to {options.most_replicas} as the load needs"
     table = table_html("Replica", _MEASURES, "".join(map(_row, reports))) if reports else ""
     missing = options.replicas - len(reports)
-    note = f'<p class="idle">Ray is starting {missing} more.</p>' if missing > 0 else ""
+    note = f'<p class="idle caption">Ray is starting {missing} more.</p>' if missing > 0 else ""
     return f"""<section class="card" aria-label="Replicas">
-        <header><h2>Replicas</h2><p>{summary}</p></header>{table}{note}</section>"""
+        <header class="spread wrapping"><h2>Replicas</h2><p class="caption">{summary}</p></header>
+        {table}{note}</section>"""
 
 
 def _row(report: ReplicaReport) -> str:

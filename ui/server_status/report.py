@@ -37,7 +37,8 @@ def _figures(pool: ModelPool, counters: Counters, statuses: list[ModelStatus], t
         ),
     }
     return "".join(
-        f'<div class="card" role="group" aria-label="{name}"><dt>{name}</dt><dd>{value}</dd><dd>{note}</dd></div>'
+        f'<div class="card" role="group" aria-label="{name}"><dt>{name}</dt>'
+        f'<dd class="headline">{value}</dd><dd class="caption">{note}</dd></div>'
         for name, (value, note) in figures.items()
     )
 
@@ -48,14 +49,14 @@ def _models(pool: ModelPool, statuses: dict[str, ModelStatus], totals: dict[str,
         _row(entry, pool.info(entry.id), statuses[entry.id], totals.get(entry.id, Totals())) for entry in active
     )
     table = table_html("Model", _MEASURES, rows)
-    idle = " ".join(f"<code>{escape(entry.id)}</code>" for entry in pool.catalog if entry not in active)
+    idle = " ".join(f'<code class="boxed">{escape(entry.id)}</code>' for entry in pool.catalog if entry not in active)
     reserved = sum(status.reserved_bytes for status in statuses.values())
     return f"""
-        <header><h2>Models</h2><p>
+        <header class="spread wrapping"><h2>Models</h2><p class="caption">
           <meter aria-label="Memory budget used" value="{reserved}" max="{pool.memory_budget}"></meter>
           {format_bytes(reserved)} of the {format_bytes(pool.memory_budget)} budget
         </p></header>
-        {table if active else ""}{f'<p class="idle">Loaded on first use: {idle}</p>' if idle else ""}"""
+        {table if active else ""}{f'<p class="idle caption">Loaded on first use: {idle}</p>' if idle else ""}"""
 
 
 def _row(entry: CatalogEntry, info: ModelInfo | None, status: ModelStatus, totals: Totals) -> str:

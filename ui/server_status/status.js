@@ -7,10 +7,12 @@ root.innerHTML = `
   <p class="problem" role="alert" hidden>The server does not answer, so these figures may be out of date.</p>
   <div class="report"><div class="working">Asking the server…</div></div>
   <section class="card connect" aria-label="Use from code">
-    <header><h2>Use from code</h2><select aria-label="Model in the example"></select></header>
-    <div class="clients"><div role="group" aria-label="Client"></div>${iconButton("copy", "Copy code")}</div>
-    <pre tabindex="0"><code></code></pre>
-    <p class="hint"></p>
+    <header class="spread wrapping">
+      <h2>Use from code</h2><select class="text-box" aria-label="Model in the example"></select>
+    </header>
+    <div class="clients spread"><div role="group" aria-label="Client"></div>${iconButton("copy", "Copy code")}</div>
+    <pre class="well" tabindex="0"><code></code></pre>
+    <p class="hint caption"></p>
   </section>`;
 const [problem, report, models, clients, copy, code, hint] = [
   ".problem", ".report", "select", ".clients > div", "[data-action=copy]", ".connect code", ".hint",

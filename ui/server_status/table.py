@@ -6,7 +6,7 @@ from html import escape
 
 def table_html(subject: str, measures: Sequence[str], rows: str) -> str:
     head = "".join(f'<th scope="col">{name}</th>' for name in (subject, "State", *measures))
-    return f"<table><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>"
+    return f'<table class="data ledger"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>'
 
 
 def row_html(name: str, details: str, state: str, label: str, measures: Sequence[str], cells: Sequence[object]) -> str:

@@ -9,14 +9,14 @@ class ChatList {
     this.root = root;
     this.actions = actions;
     root.querySelector(".chat-bar").innerHTML = `
-      <h2 dir="auto"></h2>
+      <h2 class="one-line" dir="auto"></h2>
       ${iconButton("new", "New chat", { showLabel: true })}${exportMenu("Export")}
       ${iconButton("chats", "Chats", { showLabel: true })}`;
     this.aside = root.querySelector(".chat-list");
     this.aside.innerHTML = `
-      <input type="search" aria-label="Search chats" placeholder="Search chats">
-      <ul></ul><p class="hint"></p>
-      <div class="files">
+      <input class="text-box" type="search" aria-label="Search chats" placeholder="Search chats">
+      <ul class="scrolls"></ul><p class="hint"></p>
+      <div class="files spread">
         ${iconButton("import", "Import", { showLabel: true })}${exportMenu("Export all")}
         <input type="file" accept=".jsonl,.json,.ndjson,.txt" hidden>
       </div>`;
@@ -57,7 +57,7 @@ class ChatList {
   notify(message, { problem = false, undo } = {}) {
     const holder = this.root.querySelector(".chat-notice");
     if (!message) return holder.replaceChildren();
-    const notice = textElement("div", problem ? "problem" : "note", "");
+    const notice = textElement("div", problem ? "problem strip" : "note strip", "");
     notice.role = problem ? "alert" : "status";
     notice.append(textElement("span", "", message));
     if (undo) notice.append(Object.assign(textElement("button", "", "Restore"), { onclick: undo }));
@@ -87,8 +87,8 @@ class ChatList {
     row.dataset.id = chat.id;
     row.firstElementChild.ariaCurrent = chat.id === this.#openId;
     row.firstElementChild.append(
-      Object.assign(textElement("span", "title", titleOf(chat)), { dir: "auto" }),
-      textElement("small", "", `${shortDate(chat.updated)} · ${chat.turns.at(-1)?.reply.model_name}`),
+      Object.assign(textElement("span", "title one-line", titleOf(chat)), { dir: "auto" }),
+      textElement("small", "one-line", `${shortDate(chat.updated)} · ${chat.turns.at(-1)?.reply.model_name}`),
     );
     return row;
   }
@@ -107,7 +107,7 @@ class ChatList {
 
   #rename(row) {
     const before = row.querySelector(".title").textContent;
-    const field = parseElement(`<input aria-label="Chat name" maxlength="80" dir="auto">`);
+    const field = parseElement(`<input class="text-box" aria-label="Chat name" maxlength="80" dir="auto">`);
     field.value = before;
     row.replaceChildren(field);
     field.focus();
@@ -143,11 +143,11 @@ class ChatList {
 function exportMenu(label) {
   const icon = parseElement(iconButton("export", label)).innerHTML;
   const choices = Object.entries(EXPORT_FORMATS).map(
-    ([name, format]) => `<button type="button" data-action="export" data-format="${name}">
+    ([name, format]) => `<button type="button" class="spread" data-action="export" data-format="${name}">
       ${format.label} <small>.${format.extension}</small></button>`,
   );
   return `<details class="export-menu">
-    <summary class="icon">${icon}${label}</summary><div>${choices.join("")}</div></details>`;
+    <summary class="icon labelled">${icon}${label}</summary><div class="card">${choices.join("")}</div></details>`;
 }
 
 function shortDate(time) {

@@ -5,12 +5,12 @@ class Composer {
   constructor(root, actions) {
     root.innerHTML = `
       <p class="problem" role="alert"></p>
-      <div class="field">
+      <div class="field text-box strip">
         <textarea aria-label="Message" placeholder="Write a message" rows="1" dir="auto"></textarea>
-        ${iconButton("send", "Send")}${iconButton("stop", "Stop")}
+        ${iconButton("send", "Send", { primary: true })}${iconButton("stop", "Stop", { primary: true })}
       </div>
-      <div class="under">
-        <div class="context"><meter aria-label="Context used" high="0.75" optimum="0"></meter><span></span></div>
+      <div class="under spread caption">
+        <div class="context strip"><meter aria-label="Context used" high="0.75" optimum="0"></meter><span></span></div>
         ${iconButton("clear", "Clear", { showLabel: true })}
       </div>`;
     this.root = root;

@@ -2,7 +2,8 @@
 
 const root = element.querySelector(".copy-link");
 root.innerHTML = `${iconButton("link", "Copy link", { showLabel: true })}
-  <input readonly hidden aria-label="Link to this setup"><p class="problem" role="alert" hidden></p>`;
+  <input class="text-box link" readonly hidden aria-label="Link to this setup">
+  <p class="problem" role="alert" hidden></p>`;
 const [button, field, problem] = root.children;
 button.title = "A link that opens this tab with these models, settings and prompt";
 

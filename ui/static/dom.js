@@ -21,10 +21,11 @@ const ICONS = {
   undo: "M9 14L4 9l5-5M4 9h10a5.5 5.5 0 0 1 0 11h-3",
 };
 
-function iconButton(action, label, { showLabel = false, icon: shape = action } = {}) {
+function iconButton(action, label, { showLabel = false, icon: shape = action, primary = false } = {}) {
   const icon = `<svg viewBox="0 0 24 24" aria-hidden="true"><path d="${ICONS[shape]}"/></svg>`;
   const content = showLabel ? `>${icon}${label}` : `aria-label="${label}" title="${label}">${icon}`;
-  return `<button type="button" class="icon" data-action="${action}" ${content}</button>`;
+  const classes = `icon${showLabel ? " labelled" : ""}${primary ? " primary" : ""}`;
+  return `<button type="button" class="${classes}" data-action="${action}" ${content}</button>`;
 }
 
 /** `html` must be trusted: ours, or escaped by the server. */

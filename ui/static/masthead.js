@@ -6,23 +6,24 @@ const masthead = element.querySelector(".masthead");
 async function showAddress(place) {
   const { url, state } = (await server.public_address().catch(() => null)) ?? { state: "opening" };
   if (state === "opening") {
-    place.replaceChildren(textElement("span", "", "Opening the public link…"));
+    place.replaceChildren(textElement("span", "one-line", "Opening the public link…"));
     setTimeout(showAddress, ASK_AGAIN_MS, place);
   } else if (url) {
-    const link = Object.assign(textElement("a", "", url.split("://")[1]), { href: url, target: "_blank", title: url });
+    const link = textElement("a", "one-line", url.split("://")[1]);
+    Object.assign(link, { href: url, target: "_blank", title: url });
     const copy = parseElement(iconButton("copy", "Copy the public address"));
     copy.addEventListener("click", () => copyText(url, copy));
     place.replaceChildren(link, copy);
     document.documentElement.dataset.publicAddress = url;
     dispatchEvent(new Event("address-changed"));
   } else {
-    place.replaceChildren(textElement("span", "", "No public link"));
+    place.replaceChildren(textElement("span", "one-line", "No public link"));
     place.title = "The link could not be opened, or has closed. The server's terminal says why.";
   }
 }
 
 if (props.has_address) {
-  const place = parseElement('<div class="public-address" role="group" aria-label="Public address"></div>');
+  const place = parseElement('<div class="public-address card" role="group" aria-label="Public address"></div>');
   masthead.querySelector(".tagline").replaceWith(place);
   showAddress(place);
 }

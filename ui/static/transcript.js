@@ -10,6 +10,7 @@ class Transcript {
     this.actions = actions;
     this.turns = [];
     this.following = true;
+    root.classList.add("scrolls");
     root.tabIndex = 0;
     root.role = "log";
     root.ariaLabel = "Conversation";
@@ -103,7 +104,7 @@ class ShownTurn {
         <div class="author"></div>
         <div class="text" dir="auto"></div>
         <div class="notices"><div class="working">Sending…</div></div>
-        <div class="under">
+        <div class="under spread">
           <ul class="statistics"></ul>
           <div class="tools">
             ${iconButton("copy", "Copy reply")}${iconButton("retry", "Retry")}${iconButton("undo", "Undo")}
@@ -143,7 +144,7 @@ class ShownTurn {
 
   openEditor(text, save) {
     this.#part("editor")?.remove();
-    const editor = parseElement(`<form class="editor">
+    const editor = parseElement(`<form class="editor text-box">
       <textarea aria-label="Edited message" rows="1" dir="auto"></textarea>
       <div><button type="reset">Cancel</button><button type="submit" class="primary">Save and send</button></div>
     </form>`);

@@ -54,9 +54,9 @@ class AddPanel:
 
     def _welcome(self, entry: CatalogEntry, is_new: bool) -> str:
         links = "".join(
-            f'<a href="{escape(Link(tab=tab, models=(entry.id,)).query())}">{label}</a>'
+            f'<a class="tinted" href="{escape(Link(tab=tab, models=(entry.id,)).query())}">{label}</a>'
             for tab, label in _NEXT_STEPS.items()
         )
         heading = f"{entry.name} is now in every list of models" if is_new else f"{entry.name} is already on offer"
         card = card_html(entry, self._pool.info(entry.id))
-        return f'<h3 role="status">{escape(heading)}</h3>{card}<div class="next-steps">{links}</div>'
+        return f'<h3 role="status">{escape(heading)}</h3>{card}<div class="next-steps wrapping">{links}</div>'

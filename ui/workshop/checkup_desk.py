@@ -56,12 +56,13 @@ def _verdict(checkup: Checkup, findings: Sequence[Finding]) -> str:
         verdict = "is sound" if checkup.state == "finished" else "was not checked to the end"
     counts = Counter[str](finding.status for finding in findings)
     tally = " · ".join(f"{label} {counts[status]}" for status, label in _LABELS.items() if counts[status])
-    return f'<div class="heading"><h3>{escape(f"{checkup.entry.name} {verdict}")}</h3><p class="hint">{tally}</p></div>'
+    title = escape(f"{checkup.entry.name} {verdict}")
+    return f'<div class="heading spread wrapping"><h3>{title}</h3><p class="hint">{tally}</p></div>'
 
 
 def _finding(finding: Finding) -> str:
-    advice = f'<p class="advice"><b>Next:</b> {escape(finding.advice)}</p>' if finding.advice else ""
-    sample = f'<p class="sample" dir="auto">{escape(finding.sample)}</p>' if finding.sample else ""
+    advice = f'<p class="advice well"><b>Next:</b> {escape(finding.advice)}</p>' if finding.advice else ""
+    sample = f'<p class="sample well" dir="auto">{escape(finding.sample)}</p>' if finding.sample else ""
     origins = origins_html(finding.origins) if finding.origins else ""
     return (
         f'<li data-status="{finding.status}"><span class="mark">{_LABELS[finding.status]}</span>'

@@ -54,8 +54,10 @@ def _step(trial: StepTrial, score: float | None, *, best: bool) -> str:
     entry, reply = trial.entry, trial.reply
     name = entry.id.rpartition("@")[2] if entry.step is None else f"Step {entry.step:,}"
     figure = _STATES.get(trial.state, "") if score is None else f"<b>{score:.3f}</b> bits per byte"
-    tag = '<span class="tag best">Best</span>' if best else ""
-    parts = [f'<div class="heading"><h4>{escape(name)}{tag}</h4><span class="hint">{figure}</span></div>']
+    tag = '<span class="tag tinted">Best</span>' if best else ""
+    parts = [
+        f'<div class="heading spread wrapping"><h4>{escape(name)}{tag}</h4><span class="hint">{figure}</span></div>'
+    ]
     if reply.text or reply.ending in ("stop", "length"):
         prompt = escape(trial.prompt) + ("\n" if trial.info and trial.info.kind == "chat" else "")
         parts.append(f'<p class="sample" dir="auto"><span class="given">{prompt}</span>{escape(reply.text)}</p>')

@@ -23,8 +23,10 @@ def plot_html(points: Sequence[tuple[int, float]], steps: Sequence[int]) -> str:
     labels += [f'<span class="x" style="left: {_percent(tick, across):.2f}%">{_short(tick)}</span>' for tick in across]
     summary = f"From {points[0][1]:.3f} at step {points[0][0]:,} to {points[-1][1]:.3f} at step {points[-1][0]:,}"
     return (
-        f'<h3>Bits per byte by step</h3><div class="axes" role="img" aria-label="Bits per byte by step. {summary}">'
-        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none"><path d="{rules}"/><polyline points="{line}"/></svg>'
+        f"<h3>Bits per byte by step</h3>"
+        f'<div class="axes caption" role="img" aria-label="Bits per byte by step. {summary}">'
+        f'<svg class="line-plot" viewBox="0 0 100 100" preserveAspectRatio="none">'
+        f'<path d="{rules}"/><polyline points="{line}"/></svg>'
         f"{dots}{''.join(labels)}</div>"
     )
 

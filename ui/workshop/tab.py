@@ -24,7 +24,7 @@ class WorkshopTab:
         modes = {CheckupDesk.mode: "Checkup", RunDesk.mode: "Training run"}
         if settings.private:
             modes[AddPanel.mode] = "Add a model"
-        with gr.Column(elem_id="workshop-tab", elem_classes="desks"):
+        with gr.Column(elem_id="workshop-tab", elem_classes=["desks", "card"]):
             mode_switch("workshop", modes, STATIC / "workshop.css")
             self._checkup = CheckupDesk(pool, settings.limits).component
             self._run = RunDesk(pool, settings.limits).component

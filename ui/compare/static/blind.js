@@ -21,7 +21,9 @@ const exchange = new Exchange(root, composer, { changed: refresh, keepsPartial: 
 
 const sides = ["A", "B"].map((name) => {
   const section = parseElement(`<section class="column-of" aria-label="Side ${name}">
-    <header><span class="letter">${name}</span><h2></h2><span class="tag">Your pick</span></header>
+    <header class="wrapping">
+      <span class="letter tinted">${name}</span><h2></h2><span class="tag primary">Your pick</span>
+    </header>
     <div class="about"><span class="unknown" aria-hidden="true">?</span><p>A model drawn at random. Vote to learn its name.${REMOTE}</p></div>
     <div class="transcript"></div>
   </section>`);
@@ -33,8 +35,8 @@ const buttons = Object.entries(CHOICES).map(
   ([value, label]) => `<button type="button" class="choice" value="${value}">${label}</button>`,
 );
 const ballot = parseElement(`<div class="ballot">
-  <div class="choices" role="group" aria-label="Vote">${buttons.join("")}</div>
-  <div class="verdict"><p role="status"></p>
+  <div class="choices strip" role="group" aria-label="Vote">${buttons.join("")}</div>
+  <div class="verdict strip"><p role="status"></p>
     <button type="button" class="choice primary">Next battle</button>
     <button type="button" class="choice" data-show="leaderboard">See the leaderboard</button>
   </div>

@@ -10,11 +10,12 @@ const EXAMPLES = [
 
 /** Fills `root`. `actions` are the composer's and those of the `tools`, and `say(text)` sends an example. */
 function buildBoard(root, tools, actions) {
-  root.innerHTML = `<div class="toolbar">${tools}</div>
-    <div class="board">
+  const examples = EXAMPLES.map((text) => `<button type="button" class="choice">${text}</button>`);
+  root.innerHTML = `<div class="toolbar strip">${tools}</div>
+    <div class="board card">
       <div class="columns"></div>
       <div class="foot">
-        <div class="examples">${EXAMPLES.map((text) => `<button type="button">${text}</button>`).join("")}</div>
+        <div class="examples strip">${examples.join("")}</div>
         <div class="composer"></div>
       </div>
     </div>`;

@@ -7,12 +7,12 @@ class Column {
   constructor({ model, settings }, offer, actions) {
     const own = Object.fromEntries(Object.entries(actions).map(([name, act]) => [name, act.bind(null, this)]));
     this.element = parseElement(`<section class="column-of">
-      <header>
-        <span class="letter"></span><select></select>
+      <header class="wrapping">
+        <span class="letter tinted"></span><select class="text-box"></select>
         ${iconButton("stop", "Stop this column")}${iconButton("remove", "Remove column", { icon: "close" })}
-        <p class="summary"></p>
+        <p class="summary caption one-line"></p>
       </header>
-      <div class="settings"></div><div class="about"></div><div class="transcript"></div>
+      <div class="settings scrolls"></div><div class="about"></div><div class="transcript"></div>
     </section>`);
     this.select = this.#part("header select");
     this.select.append(...offer.models.map(([id, name]) => new Option(name, id)));

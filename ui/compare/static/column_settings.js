@@ -7,15 +7,17 @@ class ColumnSettings {
       const field = `name="${name}" min="${lowest}" max="${highest}" step="${step}"`;
       return `<div class="setting">
         <span>${label} <small></small></span>
-        <input type="number" aria-label="${label}" ${field}><input type="range" aria-label="${label} slider" ${field}>
+        <input class="text-box" type="number" aria-label="${label}" ${field}>
+        <input type="range" aria-label="${label} slider" ${field}>
       </div>`;
     };
     root.innerHTML = `
       <label class="setting wide">System prompt
-        <textarea name="system" rows="1" dir="auto" placeholder="Optional: how to behave"></textarea></label>
+        <textarea class="text-box" name="system" rows="1" dir="auto"
+          placeholder="Optional: how to behave"></textarea></label>
       ${Object.entries(sliders).map(slider).join("")}
-      <label class="setting">Seed <input name="seed" placeholder="Random" autocomplete="off"></label>
-      <label class="setting wide" hidden>Prompt format <select name="chat_format"></select></label>
+      <label class="setting">Seed <input class="text-box" name="seed" placeholder="Random" autocomplete="off"></label>
+      <label class="setting wide" hidden>Prompt format <select class="text-box" name="chat_format"></select></label>
       <button type="button" class="choice">Reset to defaults</button>`;
     Object.assign(this, { root, sliders });
 

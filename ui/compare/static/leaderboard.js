@@ -3,7 +3,8 @@
 const UNREACHABLE = `<p class="problem" role="alert">The server did not answer. Open the leaderboard again.</p>`;
 
 const root = element.querySelector(".view");
-root.innerHTML = `<section class="leaderboard" aria-label="Ratings"><div class="working">Counting votes…</div></section>`;
+root.innerHTML = `<section class="leaderboard card" aria-label="Ratings">
+  <div class="working">Counting votes…</div></section>`;
 
 new IntersectionObserver(async (changes) => {
   if (!changes.at(-1).isIntersecting) return;

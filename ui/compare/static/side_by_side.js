@@ -6,11 +6,12 @@ let columns = [];
 
 const board = buildBoard(
   root,
-  `<label class="toggle" title="Every column takes the settings of column A, and a change in one changes all">
+  `<label class="toggle strip" title="Every column takes the settings of column A, and a change in one changes all">
     <input type="checkbox">Link settings</label>
   ${iconButton("settings", "Settings", { showLabel: true })}
   ${iconButton("add", "Add column", { showLabel: true, icon: "new" })}
-  ${iconButton("link", "Copy link", { showLabel: true })}<input readonly hidden aria-label="Link to this setup">`,
+  ${iconButton("link", "Copy link", { showLabel: true })}
+  <input class="text-box link" readonly hidden aria-label="Link to this setup">`,
   {
     send: () => exchange.acceptsMessage && exchange.interrupt(() => send(composer.take())),
     say: (text) => exchange.busy || send(text),

@@ -3,6 +3,7 @@
 const STORAGE_KEY = "terrarium.compare.view";
 
 const root = element.querySelector(".view");
+root.classList.add("modes");
 root.role = "radiogroup";
 root.ariaLabel = "View";
 root.innerHTML = Object.entries(GIVEN)

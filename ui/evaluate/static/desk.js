@@ -23,11 +23,11 @@ class Desk {
     );
     this.find(".tools").insertAdjacentHTML(
       "beforeend",
-      `<input type="file" hidden><button type="button" class="main" data-action="start">${verb}</button>
-       <button type="button" class="main" data-action="stop">Stop</button>`,
+      `<input type="file" hidden><button type="button" class="main primary" data-action="start">${verb}</button>
+       <button type="button" class="main primary" data-action="stop">Stop</button>`,
     );
     this.find(".outcome").innerHTML =
-      '<p class="problem" role="alert"></p><p class="remark"></p><div class="progress"></div>';
+      '<p class="problem" role="alert"></p><p class="remark hint"></p><div class="progress"></div>';
     [this.field, this.format] = [this.find("textarea"), this.find(".tools select")];
     this.fields = [...this.root.querySelectorAll("[name]")];
     this.listen();

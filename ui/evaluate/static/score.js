@@ -49,7 +49,7 @@ function paint() {
     active.length > 1
       ? "Each piece takes the colour of the model that was most surprised by it. Stronger means a wider gap. Press a name to leave it out."
       : "Stronger means more surprised.";
-  element.querySelector(".hint").textContent = meaning + (shown.whole ? "" : " Only the start of the text is shown.");
+  surprise.querySelector(".hint").textContent = meaning + (shown.whole ? "" : " Only the start of the text is shown.");
 }
 
 function describe(index) {
@@ -62,7 +62,7 @@ function describe(index) {
     cost.append(" ", textElement("b", "", `${bits[at].toFixed(1)} bits`));
     return cost;
   });
-  readout.replaceChildren(textElement("code", "", text.replaceAll("\n", "↵")), ...costs);
+  readout.replaceChildren(textElement("code", "boxed", text.replaceAll("\n", "↵")), ...costs);
 }
 
 legend.addEventListener("click", ({ target }) => {

@@ -5,20 +5,20 @@ const TYPING_PAUSE_MILLISECONDS = 200;
 const root = element.querySelector(".chat-prompt");
 root.innerHTML = `
   <div class="question">
-    <textarea aria-label="Chat message" rows="2" dir="auto">Hello!</textarea>
+    <textarea class="text-box" aria-label="Chat message" rows="2" dir="auto">Hello!</textarea>
     <p class="hint"><span></span><button type="button" data-action="load">Use the open chat</button>
       <button type="button" data-action="unload" hidden>Leave its turns out</button></p>
     <p class="note" role="status" hidden></p><p class="problem" role="alert" hidden></p>
   </div>
-  <div class="result">
+  <div class="result scrolls">
     <header><h3>Prompt</h3>${iconButton("copy-text", "Copy prompt", { icon: "copy" })}</header>
-    <pre aria-label="Exact prompt"></pre>
+    <pre class="well" aria-label="Exact prompt"></pre>
     <header><h3>Tokens and ids</h3>${iconButton("copy-ids", "Copy ids", { icon: "copy" })}</header>
-    <ol aria-label="Prompt tokens"></ol>
+    <ol class="wrapping" aria-label="Prompt tokens"></ol>
   </div>
-  <div class="controls">
-    <button type="button" class="primary" data-action="continue">Continue from this prompt</button>
-    <div class="figures"></div>
+  <div class="controls wrapping">
+    <button type="button" class="main primary" data-action="continue">Continue from this prompt</button>
+    <div class="figures statistics"></div>
   </div>`;
 const part = (selector) => root.querySelector(selector);
 const panel = new SetupChannel();
@@ -81,7 +81,7 @@ function show(answer) {
   part("pre").textContent = prompt.text;
   part("ol").replaceChildren(
     ...prompt.tokens.map(({ id, bytes, control }) => {
-      const item = textElement("li", control ? "control" : "", "");
+      const item = textElement("li", control ? "token control" : "token", "");
       item.append(textElement("code", "", tokenLabel(bytes)), textElement("small", "", id));
       return item;
     }),

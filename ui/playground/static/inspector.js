@@ -8,12 +8,13 @@ class Inspector {
     root.innerHTML = `
       <p class="hint">Choose a coloured token to see what else the model considered.</p>
       <div class="chosen-token" hidden>
-        <header><h3></h3>${iconButton("previous", "Previous token")}${iconButton("next", "Next token")}</header>
-        <div class="parts" role="group" aria-label="Tokens of this character"></div>
+        <header><h3 class="caption"></h3>
+          ${iconButton("previous", "Previous token")}${iconButton("next", "Next token")}</header>
+        <div class="parts wrapping" role="group" aria-label="Tokens of this character"></div>
         <p class="hint"></p>
         <ol aria-label="Alternatives"></ol>
       </div>
-      <div class="legend"><p>Probability of at least</p>${legend}</div>`;
+      <div class="legend wrapping"><p class="caption">Probability of at least</p>${legend}</div>`;
     root.addEventListener("click", ({ target }) => {
       const { action, index, rank } = target.closest("button")?.dataset ?? {};
       if (action) actions.choose(this.index + (action === "next" ? 1 : -1), { reveal: true });
@@ -40,7 +41,7 @@ class Inspector {
     parts.replaceChildren(
       ...(members.length ? [textElement("p", "hint", `${piece.text.trim()} takes ${members.length} tokens`)] : []),
       ...members.map((member, place) => {
-        const button = textElement("button", "", tokenLabel(member.bytes));
+        const button = textElement("button", "token", tokenLabel(member.bytes));
         button.dataset.index = piece.start + place;
         button.ariaPressed = piece.start + place === index;
         return button;
@@ -65,7 +66,7 @@ class Inspector {
   }
 
   #row([id, bytes, logprob], rank) {
-    const row = parseElement(`<li><button type="button" data-rank="${rank}"></button></li>`);
+    const row = parseElement(`<li><button type="button" class="spread" data-rank="${rank}"></button></li>`);
     const button = row.firstElementChild;
     button.append(textElement("code", "", tokenLabel(bytes)), textElement("span", "", percentage(logprob)));
     button.title = `id ${id}, log-probability ${logprob}`;

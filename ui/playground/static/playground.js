@@ -15,17 +15,19 @@ const EXAMPLES = ["Once upon a time, at the edge of a forest,", "The capital of 
 
 const root = element.querySelector(".playground");
 root.innerHTML = `
-  <div class="page"></div>
-  <aside class="inspector" aria-label="Token"></aside>
-  <div class="examples">${EXAMPLES.map((example) => `<button type="button">${example}</button>`).join("")}</div>
-  <div class="controls">
+  <div class="page scrolls"></div>
+  <aside class="inspector scrolls" aria-label="Token"></aside>
+  <div class="examples wrapping">
+    ${EXAMPLES.map((example) => `<button type="button" class="choice">${example}</button>`).join("")}
+  </div>
+  <div class="controls wrapping">
     <p class="note" role="status" hidden></p><p class="problem" role="alert" hidden></p>
-    <button type="button" class="primary" data-action="continue" title="Ctrl+Enter">Continue</button>
-    <button type="button" class="primary" data-action="stop" title="Esc">Stop</button>
+    <button type="button" class="main primary" data-action="continue" title="Ctrl+Enter">Continue</button>
+    <button type="button" class="main primary" data-action="stop" title="Esc">Stop</button>
     ${iconButton("inspect", "Inspect", { showLabel: true })}
     ${iconButton("undo", "Undo")}${iconButton("redo", "Redo")}${iconButton("copy", "Copy text")}
     ${iconButton("clear", "Clear text")}
-    <div class="figures"></div>
+    <div class="figures statistics"></div>
   </div>`;
 const control = (action) => root.querySelector(`.controls [data-action="${action}"]`);
 control("inspect").title = "Colour the text without continuing it";
