@@ -155,7 +155,7 @@ def test_battles_are_bounded_in_their_total_size(caller, monkeypatch):
 def test_the_leaderboard_explains_separate_groups_and_escapes_names():
     catalog = Catalog([CatalogEntry("a", "<b>Ant</b>", "")])
     html = leaderboard_html([Matchup("a", "b", 30, 5), Matchup("<i>removed", "d", ties=1)], catalog)
-    assert html.count("<table>") == 2
+    assert html.count("<table ") == 2
     assert "36 votes" in html
     assert "No battle links these 2 groups" in html
     assert html.count("do not show that any of these models is ahead") == 1
