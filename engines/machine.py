@@ -5,8 +5,8 @@ import math
 import os
 import re
 import sys
-import traceback
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -59,8 +59,9 @@ def return_memory() -> None:
 def is_out_of_memory(error: BaseException) -> bool:
     """Torch raises a RuntimeError, and mmap an OSError. Windows translates its error 1455, so the number counts."""
     words = r"(out of|allocate|not enough) memory|error (code: <)?1455\b"
-    text = traceback.format_exception_only(error)[0]  # `str` of a user's exception may itself raise
-    return isinstance(error, MemoryError) or bool(re.search(words, text.lower()))
+    with suppress(BaseException):  # `str` of a user's exception may itself raise
+        return isinstance(error, MemoryError) or bool(re.search(words, str(error).lower()))
+    return False
 
 
 def switch_threads_often() -> None:
