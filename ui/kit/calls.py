@@ -32,7 +32,7 @@ def heavy_call(write: Callable[[object], Iterator[str]]) -> Callable[..., Awaita
     It runs in slices, until it ends or its visitor leaves. A refusal is answered with {"refusal"}.
     """
     turns = asyncio.Lock(), asyncio.Lock()  # one small call and one large: more would only fight over the GIL
-    own_turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # one call of each visitor in the queue
+    own_turns = WeakValueDictionary[object, asyncio.Lock]()  # so that no visitor fills either queue
 
     async def call(data: object, request: gr.Request) -> Response:
         size, pieces, body = len(await request.body()), write(data), bytearray()
@@ -47,7 +47,7 @@ def heavy_call(write: Callable[[object], Iterator[str]]) -> Callable[..., Awaita
 
         try:
             with counted(visitor := request.scope[Visitor.SCOPE_KEY], size):
-                async with own_turns.setdefault(visitor.address, asyncio.Lock()), turns[size > LARGE]:
+                async with own_turns.setdefault((visitor.address, size > LARGE), asyncio.Lock()), turns[size > LARGE]:
                     while not await request.is_disconnected():
                         if not await offload(advance, size):
                             return Response(bytes(body), media_type="application/json")
