@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from engines import Engine, EngineError, Lease, ModelPool, Progress
+from engines import BusyError, Engine, EngineError, Lease, ModelPool, Progress
 from hosting.admission import Visitor
 from hosting.counters import counters_of
 from hosting.engine import HostedEngine
@@ -41,6 +41,9 @@ async def served(
                     await loaded(lease, report)
                 await ticket.wait(report)
             engine = lease.engine()
+        except BusyError:  # other models hold the memory, or the server is stopping
+            counters.count_refusal("wait")
+            raise
         except EngineError:
             counters.count_start(model_id)
             counters.count_end(model_id, "failed")
