@@ -92,7 +92,7 @@ def _only_for_training(path: Path) -> dict[int, int]:
     """By offset, the size of each tensor that nothing holds once the optimizer's state is gone. No code runs."""
     held: WeakValueDictionary[str, _Holder] = WeakValueDictionary()
 
-    class Outliner(pickle.Unpickler):
+    class Outliner(pickle._Unpickler):  # the one in C allocates a table as long as any index that the file names
         def find_class(self, module: str, name: str) -> Any:
             return _Holder
 

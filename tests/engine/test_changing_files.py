@@ -4,6 +4,8 @@ import gc
 import os
 import shutil
 import sys
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -14,6 +16,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from engines import LoadError, NotEnoughMemoryError, load
+from engines.files.pickles import unpickle
 from tests.engine import test_gguf
 from tests.engine.test_gguf import byte_level  # noqa: F401
 from tests.support.layouts import assert_predicts_as, keywords, net, opened, trained_net, write
@@ -190,6 +193,20 @@ def test_an_optimizers_state_is_not_read_but_what_it_shares_with_the_model_is(wr
     engine = opened(tmp_path)
     assert psutil.Process().io_counters().read_chars - before < 5_000_000
     np.testing.assert_allclose(engine.logits([1, 2]), module(torch.tensor([[1, 2]]))[0], rtol=1e-3, atol=0.1)
+
+
+def test_a_huge_index_in_a_pickle_takes_no_memory(tmp_path):
+    torch.save({"w": torch.ones(2)}, tmp_path / "a.pt")
+    ending = b"r" + (10_000_000).to_bytes(4, "little") + b"."  # LONG_BINPUT, STOP
+    with zipfile.ZipFile(tmp_path / "a.pt") as old, zipfile.ZipFile(tmp_path / "b.pt", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name)[:-1] + ending if name.endswith("data.pkl") else old.read(name))
+    tracemalloc.start()
+    try:
+        assert unpickle(tmp_path / "b.pt", trusted=False)["w"].tolist() == [1, 1]
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("code", ["", BUILD], ids=["found", "build"])
