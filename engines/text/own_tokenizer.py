@@ -11,6 +11,7 @@ from engines.text.tokenizer import Parts, Reader, Tokenizer
 _SIZES = ("n_vocab", "__len__", "get_vocab_size", "get_piece_size", "vocab_size", "n_words")
 _SPECIALS = ("special_tokens", "_special_tokens", "special", "added_tokens_encoder")
 _BEHIND = 4  # tokens that are decoded with a new one, since its spacing may depend on them
+_AHEAD = 16  # tokens within which a character that has begun must end
 _LONGEST_TOKEN = 256  # characters, for a vocabulary that cannot be listed
 
 
@@ -97,18 +98,27 @@ class OwnTokenizer(Tokenizer):
         return [int(token) for token in (encoded.reshape(-1) if hasattr(encoded, "reshape") else encoded)]
 
     def _text(self, ids: list[int]) -> str:
+        text = self._decoded(ids)
+        return self._mended(ids) if text is None else text
+
+    def _decoded(self, ids: list[int]) -> str | None:
         try:
             text = self._inner.decode(ids) if ids else ""
         except (UnicodeDecodeError, LookupError):  # half a character, or a row that only pads the model's table
-            return self._mended(ids)
+            return None
         return text.decode(errors="replace") if isinstance(text, bytes) else text
 
     def _mended(self, ids: list[int]) -> str:
-        """The longest start that it can decode, a mark for one token, and the rest likewise."""
-        for end in range(len(ids) - 1, 0, -1):
-            with suppress(UnicodeDecodeError, LookupError):
-                return f"{self._inner.decode(ids[:end])}\ufffd{self._text(ids[end + 1 :])}"
-        return "\ufffd" + self._text(ids[1:])
+        """Each stretch that it can decode, with a mark for each token between. A few at a time, for linear time."""
+        stretches, start, end = [], 0, 0
+        while start <= len(ids):
+            further = range(end + 1, min(end + _AHEAD, len(ids)) + 1)
+            if to := next((to for to in further if self._decoded(ids[end:to]) is not None), None):
+                end = to
+            else:
+                stretches.append(self._decoded(ids[start:end]) or "")
+                start = end = end + 1
+        return "\ufffd".join(stretches)
 
     def _split(self, added: list[int]) -> tuple[int, int]:
         """How many of the ids of an empty text come before a text, and how many after it."""

@@ -12,6 +12,7 @@ import torch
 from cli import main
 from engines import CheckpointError, LoadError, RequestError, UnsupportedError, load
 from engines.text import SAMPLE
+from engines.text.own_tokenizer import OwnTokenizer
 from tests.support.layouts import SIZES, net, opened, origin, trained_net, write
 from tests.support.models import GOLDEN, greedy, text_of
 from tests.support.scripted import CHATML, byte_tokenizer
@@ -210,3 +211,20 @@ def test_check_notices_a_model_that_wants_a_start_token(tmp_path, capsys, monkey
     write(tmp_path, {"terrarium.toml": "start_token = 0"})
     assert main(command) == 0
     assert capsys.readouterr().out.endswith("is sound.\n")
+
+
+@pytest.mark.parametrize("piece", [b"\xff", b"a\xff", "é€😀 ".encode() * 9 + b"\xc3a"], ids=len)
+def test_ids_that_do_not_decode_take_linear_time(piece):
+    class Strict:
+        seen = 0
+
+        def encode(self, text):
+            return list(text.encode())
+
+        def decode(self, ids):
+            Strict.seen += len(ids)
+            assert Strict.seen < 200 * len(data)
+            return bytes(ids).decode()
+
+    data = piece * (3000 // len(piece))
+    assert OwnTokenizer("strict", Strict, 256).decode(data) == data.decode(errors="replace")
