@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ class Stamp(NamedTuple):
     path: Path
     modified: int
     size: int
+
+
+_half_written: dict[tuple[Stamp, ...], object] = {}  # by the files as they were read, how they were last found so
 
 
 def stamp(path: Path) -> Stamp | None:
@@ -37,7 +41,26 @@ def await_later_shards(stamps: Sequence[Stamp]) -> None:
         time.sleep(SETTLING_SECONDS - age)
 
 
-def saved_again(stamps: Iterable[Stamp]) -> bool:
+def may_be_saved_again(stamps: Sequence[Stamp]) -> bool:
+    """Reads no file, so an event loop may ask."""
+    return (change := _change(stamps)) is not None and change != _half_written.get(tuple(stamps))
+
+
+def saved_again(stamps: Sequence[Stamp]) -> bool:
     """Not while a file is gone or half written, since the weights in memory are then the best there are."""
-    before = list(stamps)
-    return any(stamp(old.path) != old for old in before) and all(is_whole(old.path) for old in before)
+    change = _change(stamps)
+    if may_be_saved_again(stamps):
+        with suppress(Exception):  # requests wait for the answer, whatever the file holds
+            if all(is_whole(old.path) for old in stamps):
+                _half_written.pop(tuple(stamps), None)
+                return True
+        _half_written[tuple(stamps)] = change
+    return False
+
+
+def _change(stamps: Sequence[Stamp]) -> object:
+    """None if a file is gone or none differs. Age is part of it, since torch's old format is whole by age alone."""
+    now = [new for old in stamps if (new := stamp(old.path))]
+    if len(now) < len(stamps) or now == list(stamps):
+        return None
+    return [(new, time.time() - new.modified / 1e9 > SETTLING_SECONDS) for new in now]

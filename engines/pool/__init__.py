@@ -14,7 +14,7 @@ from engines.base import BaseEngine
 from engines.catalog import Catalog
 from engines.entry import CatalogEntry
 from engines.errors import BusyError, EngineError, LoadError, StuckError
-from engines.files.stamps import saved_again
+from engines.files.stamps import may_be_saved_again, saved_again
 from engines.load_options import LoadOptions
 from engines.loading import announce, load_entry
 from engines.machine import return_memory, total_memory, use_one_heap
@@ -85,7 +85,7 @@ class ModelPool:
         been saved again is loaded again, once the replies in progress have ended.
         """
         entry, lease = self.catalog[model_id], Lease(self._changed, waits=wait)
-        outdated = (info := self._seen.get(entry.id)) and saved_again(info.stamps)
+        outdated = (info := self._seen.get(entry.id)) and may_be_saved_again(info.stamps)
         with self._changed:
             resident = self._residents.get(entry.id) or self._start_load(entry)
             if outdated and resident.engine.done() and info is self._seen[entry.id] and not resident.outdated:
@@ -166,6 +166,21 @@ class ModelPool:
         self._changed.notify_all()
 
     def _retire(self, resident: Resident) -> None:
+        """Unless its checkpoint proves half written. That answers only the leases that came before it was read."""
+        while True:
+            with self._changed:
+                earlier = set(resident.held_back)
+            if saved_again(self._seen[resident.entry.id].stamps):
+                break
+            with self._changed:
+                later, resident.outdated = resident.held_back - earlier, False
+                for lease in resident.held_back & earlier:
+                    resident.held_back.discard(lease)
+                    resident.admit(lease)
+                resident.outdated = bool(later)
+                self._changed.notify_all()
+                if not later:
+                    return
         with self._changed:
             self._changed.wait_for(lambda: not resident.leases or self._stopped)
             if not self._holds(resident):

@@ -2,12 +2,14 @@
 
 import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
 import torch
 
 from engines import Catalog, LoadOptions, ModelPool, load
+from engines.files import stamps
 from tests.support.layouts import assert_predicts_as, keywords, net, origin, trained_net, write
 from tests.support.models import GOLDEN, copy_fixture, save_transformers_model
 
@@ -178,6 +180,40 @@ def test_a_checkpoint_that_is_saved_again_is_read_again_once_it_is_whole_and_its
         assert_predicts_as(engine, first)
     assert_predicts_as(after.engine(), second)
     assert pool.lease("run").engine() is after.engine()
+
+
+def test_a_changed_checkpoint_is_parsed_once_and_not_by_the_thread_that_asks(tmp_path, monkeypatch):
+    file = run_with(tmp_path, "a.pt") / "a.pt"
+    pool = ModelPool(Catalog().with_first([file.parent]), LoadOptions(backend="torch"))
+    with pool.lease("qed") as lease:
+        engine = lease.engine()
+    parsed, may_answer, is_whole = threading.Semaphore(0), threading.Semaphore(0), stamps.is_whole
+
+    def slowly(path):
+        whole = is_whole(path)
+        parsed.release()
+        assert may_answer.acquire(timeout=10)
+        return whole
+
+    monkeypatch.setattr(stamps, "is_whole", slowly)
+    monkeypatch.setattr(stamps, "SETTLING_SECONDS", 1e6)
+    file.write_bytes(PT[:500])
+    may_answer.release()
+    for _ in range(3):
+        with pool.lease("qed") as lease:
+            assert lease.engine() is engine
+    assert parsed.acquire(blocking=False)
+    assert not parsed.acquire(blocking=False)
+
+    file.write_bytes(PT[:600])
+    with pool.lease("qed") as early:
+        assert parsed.acquire(timeout=10)
+        file.write_bytes(PT)
+        late = pool.lease("qed")
+        may_answer.release(100)
+        assert early.engine() is engine
+    assert late.engine() is not engine
+    pool.close()
 
 
 def test_opening_a_long_run_reads_the_weights_of_one_checkpoint(tmp_path, monkeypatch):
