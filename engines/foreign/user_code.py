@@ -63,5 +63,6 @@ def imported(files: ModelFiles) -> Iterator[ModuleType]:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     modules = Modules(files.code, files.scripts.module)
+    files.scripts.import_other = modules.import_statement
     with modules.answering(), blamed(files.source.root, LoadError):
         yield modules.import_module("model")

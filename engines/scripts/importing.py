@@ -1,19 +1,22 @@
-"""Imports a folder's modules apart from `sys.path` and `sys.modules`, so that no load waits for another or sees it.
+"""Gives a folder's code a `sys.path` and `sys.modules` of its own, so that no load waits for another or sees it.
 
 Pickle and dataclasses look modules up by name. For them a stand-in in `sys.modules` answers the loading thread only.
 """
 
 import builtins
 import importlib
+import os
+import pkgutil
 import site
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from functools import partial
-from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, ModuleSpec, PathFinder
-from importlib.util import find_spec, module_from_spec, resolve_name
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, module_from_spec, resolve_name, spec_from_file_location
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,53 +29,109 @@ OURS = ("api", "app", "arena", "cli", "evaluation", "hosting", "server", "ui")
 _loading: ContextVar["Modules | None"] = ContextVar("loading", default=None)
 _loads: list["Modules"] = []
 _counting = threading.Lock()  # never held while a folder's code runs
+_STANDARD = str(Path(os.__file__).parent)
+_python_import, _python_import_module = builtins.__import__, importlib.import_module
 
 
 class Modules:
     """Files run whole, as in Python. One that would train gives its `definitions` instead."""
 
     def __init__(self, code: Code, definitions: Callable[[str], ModuleType]) -> None:
-        self._code, self._definitions, self.root = code, definitions, code.source.root.resolve()
-        self.opened: dict[str, ModuleType] = {}
-        self._builtins = vars(builtins) | {"__import__": self._import}
-        self._importlib = ModuleType("importlib")
-        vars(self._importlib).update(__getattr__=partial(getattr, importlib), import_module=self.import_module)
+        self._code, self._definitions, self.root = code, definitions, code.source.root
+        self._entry = code.source.path("model.py")  # which may lie in an inner folder
+        self.opened: dict[str, Any] = {}
+        self.builtins = _Builtins(vars(builtins), __import__=self.import_statement)
+        self._host_path = sys.path[:]
+        self._installed = {"", "engines", "__main__"}
+        self._views = {
+            "sys": _view(sys, path=[str(self._entry.parent), *sys.path], modules=_Table(self.opened)),
+            "importlib": _view(importlib, import_module=self.import_module, reload=self._reload),
+        }
 
-    def file_of(self, name: str) -> str | None:
-        """In the folder, or in an inner one that its code has put on `sys.path`."""
-        root, top = self.root, name.partition(".")[0]
-        if name == "model" or top in ("", "engines"):  # the entry point, even beside a `model/`; and our layers
-            return "model.py" if name == "model" else None
-        inner = [Path(each).resolve() for each in sys.path if root.name in str(each)]
-        for folder in ("", *(each.relative_to(root).as_posix() + "/" for each in inner if root in each.parents)):
-            if is_folders(place := self._code.locate(folder, name, 1), top):
-                return place
-        return None
+    def has(self, name: str) -> bool:
+        return name in self.opened or self.find(name) is not None
 
-    def import_module(self, name: str, package: str | None = None) -> ModuleType:
+    def find(self, name: str) -> ModuleSpec | None:
+        """In the folder, or wherever its code has added to `sys.path`. None for what is installed. No code runs."""
+        if outer := name.rpartition(".")[0]:
+            places = getattr(self.opened.get(outer), "__path__", _NamespacePath())
+            if isinstance(places, _NamespacePath) and (parent := self.find(outer)):
+                places = parent.submodule_search_locations or ()
+            return _search(name, places)
+        if name == "model":  # the entry point, even beside a `model/`
+            return spec_from_file_location(name, self._entry)
+        if name in self._installed or (name in sys.modules and name in sys.stdlib_module_names):
+            return None
+        path = self._path()
+        added = [each for each in path if path.count(each) > self._host_path.count(each) and not _is_site(each)]
+        if not (spec := _search(name, added)):
+            return None
+        if not spec.origin:
+            return None if is_installed(name) else spec
+        if name in sys.modules and _is_library(name) and not is_own(spec.origin, self.root):
+            return None
+        return spec if name in OURS or spec.origin == (_search(name, path) or spec).origin else None
+
+    def _path(self) -> list[str]:
+        """The folder's `sys.path`, after what a library such as `torch.hub` has put first on the real one for it."""
+        path = [each for each in self._views["sys"].path if isinstance(each, str)]
+        for at, each in enumerate(path):
+            if _is_site(each) and each not in sys.path:  # compiled libraries can be imported only once, so are shared
+                sys.path.insert(at, each)
+        others = [load.root for load in _loads[:] if not self.root.is_relative_to(load.root)]
+        first = takewhile(lambda each: sys.path.count(each) > self._host_path.count(each), sys.path[:])
+        is_loading = _loading.get() is self
+        return [each for each in first if is_loading and not any(is_own(each, root) for root in others)] + path
+
+    def import_module(self, name: str, package: str | None = None) -> Any:
         name = resolve_name(name, package)
-        if not (file := self.file_of(name)):
+        if name in self.opened:
+            return self.opened[name]
+        if not self.has(top := name.partition(".")[0]):
             import_installed(name)
-            return sys.modules[name]
+            self._installed.add(top)
+            return self._views.get(name) or sys.modules[name]
         outer, _, last = name.rpartition(".")
         parent = self.import_module(outer) if outer else None
         if name not in self.opened:
-            with self.answering():
-                self._run(name, file)
+            if not (spec := self.find(name)):
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+            try:
+                self._run(spec)
+            except BaseException:
+                self.opened.pop(name, None)
+                raise
             if parent:
                 setattr(parent, last, self.opened[name])
         return self.opened[name]
+
+    def import_statement(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
+    ) -> Any:
+        name = resolve_name("." * level + name, (globals or {}).get("__package__"))
+        module, top = self.import_module(name), name.partition(".")[0]
+        if not fromlist:
+            return self.import_module(top)
+        if top not in self.opened and name not in self.opened:
+            import_installed(name, fromlist)
+        elif hasattr(module, "__path__") or name == "model":
+            for inner in getattr(module, "__all__", ()) if "*" in fromlist else fromlist:
+                if not hasattr(module, inner) and self.has(f"{name}.{inner}"):
+                    setattr(module, inner, self.import_module(f"{name}.{inner}"))
+        return module
 
     @contextmanager
     def answering(self) -> Iterator[None]:
         with _counting:
             _loads.append(self)
-            sys.meta_path[:0] = [] if _Finder in sys.meta_path else [_Finder]
+            if _Finder not in sys.meta_path:
+                sys.meta_path.insert(0, _Finder)
+                builtins.__import__, importlib.import_module = _import, _import_module
         token, before = _loading.set(self), set(sys.modules)
         try:
             tops = {name.partition("/")[0].removesuffix(".py") for name in self._code.names}
             for name in [*sys.modules, "arena", "evaluation", "server"]:  # our others would import Gradio
-                if name.partition(".")[0] in tops and self.file_of(name) and not _is_library(name):
+                if name.partition(".")[0] in tops and self.has(name) and not _is_library(name):
                     _stand_in(name)
             yield
         finally:
@@ -85,42 +144,131 @@ class Modules:
                     del sys.modules[name]
 
     def _is_stray(self, name: str) -> bool:
-        """Whether it was imported by way of a folder above. The next load would then miss an edit to it."""
+        """Whether it was imported by way of the host's own path. The next load would then miss an edit to it."""
         own = vars(module) if type(module := sys.modules.get(name)) is ModuleType else {}
-        return any(is_own(place, self._code.source.root) for place in (own.get("__file__"), *own.get("__path__", ())))
+        return any(is_own(place, self.root) for place in (own.get("__file__"), *own.get("__path__", ())))
 
-    def _run(self, name: str, file: str) -> None:
-        is_code, is_package = file.endswith(".py"), file.endswith(("/", "/__init__.py"))
-        if not _is_library(name):
-            _stand_in(name)
-        if is_code and self._code.trains_when_imported(file):
-            self.opened[name] = self._definitions(file)
-            return
-        path = self._code.source.path(file) if is_code else self.root / file
-        # Dataclasses need some module of a class's `__module__`, and a library's name gets no stand-in.
-        module = self.opened[name] = ModuleType("builtins" if _is_library(name) and name not in sys.modules else name)
-        vars(module).update(__builtins__=self._builtins, __package__=name if is_package else name.rpartition(".")[0])
-        vars(module).update({"__path__": [str(path.parent if is_code else path)]} if is_package else {})
-        try:
-            if is_code:  # from its source, never from stale bytecode
-                module.__file__ = str(path)
+    def _run(self, spec: ModuleSpec, module: ModuleType | None = None) -> None:
+        name, path = spec.name, Path(spec.origin or "")
+        alike = sorted((each for each in self._code.names if each.rpartition("/")[2] == path.name), key=len)
+        file = next((each for each in alike if self._code.source.path(each).resolve() == path.resolve()), None)
+        with self.answering():
+            if not _is_library(name):
+                _stand_in(name)
+            if file and self._code.trains_when_imported(file):
+                self.opened[name] = self._definitions(file)
+                return
+            module = self.opened[name] = module or module_from_spec(spec)
+            vars(module)["__builtins__"] = self.builtins
+            if name not in sys.modules:  # a library's name has no stand-in, which dataclasses need
+                module.__name__ = f"own:{name.replace('.', '/')}"
+                self._views["sys"].modules[module.__name__] = module
+            alias = module.__name__
+            if isinstance(spec.loader, SourceFileLoader):  # from its source, never from stale bytecode
                 exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-        except BaseException:
-            del self.opened[name]
-            raise
+            elif spec.loader:
+                spec.loader.exec_module(module)
+            self.opened[name] = self.opened.get(alias, module)
 
-    def _import(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
-    ) -> ModuleType:
-        name = resolve_name("." * level + name, (globals or {}).get("__package__"))
-        if not self.file_of(name):
-            module = import_installed(name, fromlist)
-            return self._importlib if module is importlib else module
-        module = self.import_module(name)
-        for inner in getattr(module, "__all__", ()) if "*" in (fromlist or ()) else fromlist or ():
-            if self.file_of(f"{name}.{inner}") and not hasattr(module, inner):
-                setattr(module, inner, self.import_module(f"{name}.{inner}"))
-        return module if fromlist else self.import_module(name.partition(".")[0])
+    def _reload(self, module: ModuleType) -> ModuleType:
+        if not (spec := module.__spec__) or self.opened.get(spec.name) is not module:
+            return module if module in self.opened.values() else importlib.reload(module)
+        self._run(spec, module)
+        return module
+
+
+def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+    """Python's `__import__`, which differs only on a loading thread. A file that is run by its path joins the load."""
+    if (modules := _loading.get()) and isinstance(globals, dict) and _is_run_by_path(globals):
+        globals["__builtins__"] = modules.builtins
+        return modules.import_statement(name, globals, locals, fromlist, level)
+    module = _python_import(name, globals, locals, fromlist, level)
+    is_folders = modules and not level and _is_stand_in(name) and modules.has(name)
+    return modules.import_statement(name, fromlist=fromlist) if modules and is_folders else module
+
+
+def _import_module(name: str, package: str | None = None) -> Any:
+    """A library may import a folder's module only for what running it does, which a stand-in would put off."""
+    module, modules = _python_import_module(name, package), _loading.get()
+    if modules and _is_stand_in(name := resolve_name(name, package)) and modules.has(name):
+        return modules.import_module(name)
+    return module
+
+
+def _is_site(place: str) -> bool:
+    return "site-packages" in str(place)
+
+
+def _is_run_by_path(names: dict[str, Any]) -> bool:
+    file, top = str(names.get("__file__") or ""), str(names.get("__name__")).partition(".")[0]
+    if not file or _is_site(file) or file.startswith(_STANDARD):
+        return False
+    own = {} if _is_stand_in(top) else Context().run(getattr, sys.modules.get(top), "__dict__", {})
+    return not file.startswith((own.get("__file__") or "\0", *own.get("__path__", ())))
+
+
+def _search(name: str, places: Iterable[str]) -> ModuleSpec | None:
+    """As `PathFinder`, which would look for a package's parent in `sys.modules`."""
+    portions = _NamespacePath()
+    for place in map(os.path.abspath, places):
+        sys.path_importer_cache.pop(place, None)  # its list of files may be older than an edit
+        if (finder := pkgutil.get_importer(place)) and (spec := finder.find_spec(name)):
+            if spec.loader:
+                return spec
+            portions += spec.submodule_search_locations or ()
+    spec = ModuleSpec(name, None)
+    spec.submodule_search_locations = portions
+    return spec if portions else None
+
+
+class _Builtins(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        return vars(builtins)[name]
+
+
+class _NamespacePath(list[str]):
+    def __repr__(self) -> str:
+        return f"_NamespacePath({list(self)})"  # by which `importlib.resources` knows one
+
+
+def _view(module: ModuleType, **own: Any) -> ModuleType:
+    """The module, with a few attributes that are the folder's own."""
+
+    class View(ModuleType):
+        def __setattr__(self, name: str, value: Any) -> None:
+            vars(self if name in own else module)[name] = value
+
+    vars(view := View(module.__name__)).update(own, __getattr__=partial(getattr, module))
+    return view
+
+
+class _Table(MutableMapping[str, Any]):
+    """A folder's `sys.modules`. What it puts under a library's name is meant for libraries too."""
+
+    def __init__(self, opened: dict[str, Any]) -> None:
+        self._opened = opened
+
+    def __getitem__(self, name: str) -> Any:
+        return (self._opened if name in self._opened or _is_stand_in(name) else sys.modules)[name]
+
+    def __setitem__(self, name: str, module: Any) -> None:
+        is_shared = _is_library(name) or (module is None and name not in self._opened)
+        (sys.modules if is_shared and name not in self._opened else self._opened)[name] = module
+        if not is_shared and _loading.get():
+            _stand_in(name)
+
+    def __delitem__(self, name: str) -> None:
+        if name in self._opened or name not in OURS:
+            del (self._opened if name in self._opened or _is_stand_in(name) else sys.modules)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def __len__(self) -> int:
+        return len(self.copy())
+
+    def copy(self) -> dict[str, Any]:
+        return {name: each for name, each in sys.modules.copy().items() if not _is_stand_in(name)} | self._opened
 
 
 def is_folders(place: str | None, package: str) -> bool:
@@ -131,7 +279,7 @@ def is_folders(place: str | None, package: str) -> bool:
 def import_installed(name: str, fromlist: Sequence[str] | None = ()) -> ModuleType:
     if _is_stand_in(name):  # another folder's
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-    return builtins.__import__(name, fromlist=fromlist or ())
+    return _python_import(name, fromlist=fromlist or ())
 
 
 def _stand_in(name: str) -> None:
@@ -144,7 +292,7 @@ def _stand_in(name: str) -> None:
 
 
 def _is_stand_in(name: str) -> bool:
-    return type(module := sys.modules.get(name)) is _StandIn and module.__loader__ is _Finder
+    return type(module := sys.modules.get(name)) is _StandIn and _own(module).get("__loader__") is _Finder
 
 
 def _is_library(name: str) -> bool:
@@ -167,37 +315,67 @@ def _is_ours(name: str) -> bool:
     return name in OURS or bool(inner)
 
 
+def _own(module: Any) -> dict[str, Any]:
+    return object.__getattribute__(module, "__dict__")
+
+
 class _StandIn(ModuleType):
     def __getattribute__(self, name: str) -> Any:
-        own = super().__getattribute__
-        if modules := _loading.get():
-            module = own("__name__")
+        module = _own(self)["__name__"]
+        if name != "__class__" and (modules := _answerer(self)):
             # Some libraries ask every module for its file, which must not run one that nothing imports.
-            wanted = not name.startswith("__") or (name in ("__dict__", "__file__") and module in modules.opened)
-            if wanted and modules.file_of(module) and (real := modules.import_module(module)) is not self:
-                return getattr(real, name)
-        return own(name)
+            if module in modules.opened or not name.startswith("__") or name == "__all__":
+                if (real := modules.import_module(module)) is not self:
+                    return getattr(real, name)
+            elif name in ("__spec__", "__file__", "__path__") and (spec := modules.find(module)):
+                return getattr(module_from_spec(spec), name)
+        return super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (modules := _answerer(self)) or name == "__class__":
+            if type(value) is not _StandIn or _own(value)["__loader__"] is not _Finder:
+                super().__setattr__(name, value)
+        elif type(value) is not _StandIn:  # Python sets each module that it imports on its package
+            setattr(modules.import_module(_own(self)["__name__"]), name, value)
+
+
+def _answerer(stand_in: _StandIn) -> Modules | None:
+    """The folder that is loading. A stand-in that is kept after loads goes on answering, if only one folder used it."""
+    own, modules = _own(stand_in), _loading.get()
+    users = own.setdefault("__users__", set()) if own["__loader__"] is _Finder else set()
+    if sys.modules.get(own["__name__"]) is not stand_in:
+        return next(iter(users)) if len(users) == 1 else None
+    if not modules or not modules.has(own["__name__"]):
+        return None
+    users.add(modules if users <= {modules} else None)  # a hung load must not keep every later one in memory
+    return modules
 
 
 class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not (modules := _loading.get()) or _is_library(name) or _is_ours(name):
+        if not (modules := _loading.get()) or _is_library(name) or _is_ours(name) or not modules.has(name):
             return None
-        if modules.file_of(name):
-            return cls.spec(name)
-        folder = str(modules.root.joinpath(*name.split(".")[:-1]))
-        found = FileFinder(folder, (ExtensionFileLoader, EXTENSION_SUFFIXES)).find_spec(name)
-        return found if found and found.origin else None  # a compiled extension
+        found = modules.find(name)
+        return found if found and isinstance(found.loader, ExtensionFileLoader) else cls.spec(name, found)
 
     @classmethod
-    def spec(cls, name: str) -> ModuleSpec:
-        return ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
+    def spec(cls, name: str, found: ModuleSpec | None = None) -> ModuleSpec:
+        return ModuleSpec(name, cls, origin=found and found.origin, is_package=True)  # type: ignore[arg-type]
 
     @staticmethod
-    def create_module(spec: ModuleSpec) -> ModuleType:
-        return _StandIn(spec.name)
+    def create_module(spec: ModuleSpec) -> None: ...
 
     @staticmethod
     def exec_module(module: ModuleType) -> None:
-        """Nothing may run here, under Python's lock for this name."""
+        modules, name = _loading.get(), module.__name__
+        if sys.modules.get(name) is module:  # nothing may run now, under Python's lock for this name
+            module.__class__ = _StandIn
+            _answerer(module)  # type: ignore[arg-type]
+        elif modules and (spec := modules.find(name)):  # the folder's code runs what `find_spec` gave it
+            vars(module).update(vars(module_from_spec(spec)))
+            modules._run(spec, module)
+
+    @staticmethod
+    def get_data(path: str) -> bytes:
+        return Path(path).read_bytes()

@@ -53,6 +53,7 @@ class Scripts:
         self.packages: set[str] = set()  # imported from elsewhere
         self.opened: dict[str, Script] = {}
         self.used_files: set[str] = set()  # that were imported, defined something, or may have been read
+        self.import_other: Callable[..., ModuleType] = import_installed  # for what is not in the folder
         self.quiet = False  # while a class is built at size after size
         self.lock = threading.RLock()
         self.prefix = _PREFIX + hashlib.sha256(bytes(code.source.root)).hexdigest()[:8]
@@ -229,7 +230,7 @@ class Script:
         if place is not None and (level or is_folders(place, top)):
             self._scripts.used_files.add(place)
             return self._scripts.module(place if fromlist else self._code.locate(self.name, top) or place)
-        module = import_installed("." * level + name, fromlist)
+        module = self._scripts.import_other("." * level + name, fromlist=fromlist)
         self._scripts.packages |= {top} - sys.stdlib_module_names
         return module
 

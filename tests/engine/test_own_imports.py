@@ -118,6 +118,145 @@ def test_imports_work_as_in_python(layout, tmp_path, monkeypatch):
     assert not {"lib", "project", "project.parts", "parts", "late", "train", "tabnanny"} & sys.modules.keys()
 
 
+HERE = "import importlib.util, pathlib, pkgutil, sys\nhere = pathlib.Path(__file__).parent\n"
+BY_PATH = """
+spec = importlib.util.spec_from_file_location("n", here / "my-net.py")
+n = sys.modules["n"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(n)
+k = n.k
+"""
+ONE, TWO = "def k(): return 1\n", "def k(): return 2\n"
+SETS_ITSELF = "import sys\nK = 1\nsetattr(sys.modules[__name__], 'K', 2)\ndef k(): return K"
+DATA = {"pk/__init__.py": "", "pk/k.txt": "2"}
+RESOURCE = "import importlib.resources as r\nK = int((r.files('pk') / 'k.txt').read_text())\ndef k(): return K"
+# The start of a model.py, and the other files. As Python imports them, `k()` is 2.
+SEMANTICS = {
+    "inner folder first": (
+        "sys.path.insert(0, str(here / 'v2'))\nfrom layers import k",
+        {"layers.py": ONE, "v2/layers.py": TWO},
+    ),
+    "inner folder last": (
+        "sys.path.append(str(here / 'v2'))\nfrom layers import k",
+        {"layers.py": TWO, "v2/layers.py": ONE},
+    ),
+    "outer folder first": (
+        "sys.path = [str(here.parent / 'lib'), *sys.path]\nfrom blocks import k",
+        {"blocks.py": ONE, "../lib/blocks.py": TWO},
+    ),
+    "the path changes after an import": (
+        "import pk\nsys.path.insert(0, str(here / 'v2'))\nfrom pk.a import k",
+        {"pk/__init__.py": "", "pk/a.py": TWO, "v2/pk/__init__.py": "", "v2/pk/a.py": ONE},
+    ),
+    "forgotten and imported again": (
+        "import layers\ndel sys.modules['layers']\nsys.path.insert(0, str(here / 'v2'))\nfrom layers import k",
+        {"layers.py": ONE, "v2/layers.py": TWO},
+    ),
+    "by path": (BY_PATH, {"my-net.py": "import helper\ndef k(): return helper.k()", "helper.py": TWO}),
+    "by path, star": (BY_PATH, {"my-net.py": ONE + "from conf import *", "conf.py": TWO}),
+    "by path, sets sys.path": (
+        BY_PATH,
+        {
+            "my-net.py": HERE + "sys.path.insert(0, str(here / 'v2'))\ndef k():\n import late\n return late.k()",
+            "late.py": ONE,
+            "v2/late.py": TWO,
+        },
+    ),
+    "runpy": (
+        "import runpy\nK = runpy.run_path(str(here / 'a.py'))['k']()\ndef k(): return K",
+        {"a.py": ONE + "from conf import *", "conf.py": TWO},
+    ),
+    "shared code imports the run's": (
+        "sys.path.append(str(here.parent))\nfrom shared_net import k",
+        {"../shared_net.py": "import run_config\ndef k(): return run_config.k()", "run_config.py": TWO},
+    ),
+    "a script that trains imports shared code": (
+        "sys.path.append(str(here.parent))\nfrom train import k",
+        {"train.py": "import common\ndef k(): return common.k()\nloss.backward()", "../common.py": TWO},
+    ),
+    "sets itself": ("from conf import k", {"conf.py": SETS_ITSELF}),
+    "sets itself, with a library's name": ("from tabnanny import k", {"tabnanny.py": SETS_ITSELF}),
+    "keeps itself": ("this = sys.modules[__name__]\nK = 2\ndef k(): return this.K", {}),
+    "replaces itself": (
+        "from lazy import k",
+        {"lazy/__init__.py": ONE + "import sys, types\nsys.modules[__name__] = types.SimpleNamespace(k=lambda: 2)"},
+    ),
+    "an alias": ("import new\nsys.modules['old'] = new\nfrom old import k", {"old.py": ONE, "new.py": TWO}),
+    "reload": (
+        "import conf\nconf.k = None\nimportlib.reload(conf)\nk = conf.k",
+        {"conf.py": TWO},
+    ),
+    "a package's own path": (
+        "from pk.a import k",
+        {"pk/__init__.py": "__path__.insert(0, __path__[0] + '/v2')", "pk/a.py": ONE, "pk/v2/a.py": TWO},
+    ),
+    "a namespace in two places": (
+        "import ns.a\nsys.path.insert(0, str(here / 'v2'))\nfrom ns.b import k",
+        {"ns/a.py": "", "ns/b.py": ONE, "v2/ns/b.py": TWO},
+    ),
+    "plugins": (
+        "import pk\nfor each in pkgutil.iter_modules(pk.__path__): importlib.import_module('pk.' + each.name)\n"
+        "k = pk.k",
+        {"pk/__init__.py": ONE, "pk/a.py": "import pk\npk.k = lambda: 2"},
+    ),
+    "by way of a library": (
+        "import pydoc\nconf = pydoc.locate('conf')\nconf.K = 2\ndef k(): return conf.k()",
+        {"conf.py": "K = 1\ndef k(): return K"},
+    ),
+    "a library imports a plugin": (
+        "import known\npkgutil.resolve_name('plugin')\nk = known.k",
+        {"known.py": ONE, "plugin.py": "import known\nknown.k = lambda: 2"},
+    ),
+    "find_spec": (
+        "import known\nspec = importlib.util.find_spec('plugin')\n"
+        "spec.loader.exec_module(importlib.util.module_from_spec(spec))\nk = known.k",
+        {"known.py": ONE, "plugin.py": "import known\nknown.k = lambda: 2"},
+    ),
+    "a library sets sys.path": (
+        "import torch\nk = torch.hub.load(str(here / 'v2'), 'get', source='local')",
+        {"v2/hubconf.py": "import layers\ndef get(): return layers.k", "v2/layers.py": TWO, "layers.py": ONE},
+    ),
+    "a new builtin": ("import builtins\nbuiltins.KAY = 2\nK = KAY\ndel builtins.KAY\ndef k(): return K", {}),
+    "a standard module that is in use": ("import copy\ndef k(): return copy.copy(2)", {"copy.py": "copy = str"}),
+    "resources": (RESOURCE, DATA),
+    "resources of a namespace": ("import pk\n" + RESOURCE, {"pk/k.txt": "2"}),
+    "get_data": ("K = int(pkgutil.get_data('pk', 'k.txt'))\ndef k(): return K", DATA),
+}
+
+
+def checking(folder, start, files):
+    source = NET.replace("        x = self.embed", "        assert k() == 2\n        x = self.embed")
+    return run(folder, {"model.py": f"{HERE}{start}\n{source}{BUILD}", **files})
+
+
+@pytest.mark.parametrize("case", SEMANTICS)
+def test_a_name_means_the_module_that_it_would_in_python(case, tmp_path):
+    path = sys.path[:]
+    assert_predicts_as(opened(checking(tmp_path / "run", *SEMANTICS[case])), trained_net())
+    assert sys.path == path
+
+
+def test_a_model_py_beside_the_checkpoint_imports_its_own_neighbours(tmp_path):
+    checking(tmp_path / "best", "from conf import k", {"conf.py": TWO})
+    write(tmp_path, {"model.py": "def build(folder): 1 / 0", "conf.py": ONE})
+    assert_predicts_as(opened(tmp_path), trained_net())
+
+
+def test_runs_that_share_code_keep_their_own_while_another_hangs(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "reached", threading.Event(), raising=False)
+    monkeypatch.setattr(torch, "released", threading.Event(), raising=False)
+    start = "sys.path += [str(here.parent), str(here / 'code')]\n" + BY_PATH
+    files = {"my-net.py": "from common import k", "../common.py": "import conf\ndef k(): return conf.k()"}
+    with ThreadPoolExecutor() as threads:
+        try:
+            threads.submit(opened, checking(tmp_path / "hung", start + WAIT, files | {"code/conf.py": ONE}))
+            assert torch.reached.wait(60)
+            engine = opened(checking(tmp_path / "run", start, files | {"code/conf.py": TWO}))
+            assert_predicts_as(engine, trained_net())
+        finally:
+            torch.released.set()
+    assert_predicts_as(engine, trained_net())
+
+
 @pytest.mark.parametrize("file", ["{}.py", "{}/__init__.py", "{}/nets.py"])
 @pytest.mark.parametrize("ending", [BUILD, ""], ids=["build", "found"])
 @pytest.mark.parametrize("names", [["evaluation", "server"], pytest.param(OUR_NAMES, marks=pytest.mark.slow)], ids=len)
