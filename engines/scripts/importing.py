@@ -1,21 +1,17 @@
-"""Gives a folder's code a `sys.path` and `sys.modules` of its own, so that no load waits for another or sees it.
-
-Pickle and dataclasses look modules up by name. For them a stand-in in `sys.modules` answers the loading thread only.
-"""
+"""Gives a folder's code a `sys.path` and `sys.modules` of its own, so that no load waits for another or sees it."""
 
 import builtins
 import importlib
 import os
 import pkgutil
-import site
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import Context, ContextVar
+from contextlib import contextmanager
+from contextvars import Context
 from functools import partial
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import find_spec, module_from_spec, resolve_name, spec_from_file_location
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec, resolve_name, spec_from_file_location
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
@@ -23,10 +19,8 @@ from typing import Any
 
 from engines.scripts.blame import is_own
 from engines.scripts.reading import Code
+from engines.scripts.stand_ins import OURS, Finder, is_installed, is_library, is_stand_in, loading, stand_in
 
-#: Terrarium's plain top-level names, which a folder may use for its own modules.
-OURS = ("api", "app", "arena", "cli", "evaluation", "hosting", "server", "ui")
-_loading: ContextVar["Modules | None"] = ContextVar("loading", default=None)
 _loads: list["Modules"] = []
 _counting = threading.Lock()  # never held while a folder's code runs
 _STANDARD = str(Path(os.__file__).parent)
@@ -68,7 +62,7 @@ class Modules:
             return None
         if not spec.origin:
             return None if is_installed(name) else spec
-        if name in sys.modules and _is_library(name) and not is_own(spec.origin, self.root):
+        if name in sys.modules and is_library(name) and not is_own(spec.origin, self.root):
             return None
         return spec if name in OURS or spec.origin == (_search(name, path) or spec).origin else None
 
@@ -80,7 +74,7 @@ class Modules:
                 sys.path.insert(at, each)
         others = [load.root for load in _loads[:] if not self.root.is_relative_to(load.root)]
         first = takewhile(lambda each: sys.path.count(each) > self._host_path.count(each), sys.path[:])
-        is_loading = _loading.get() is self
+        is_loading = loading.get() is self
         return [each for each in first if is_loading and not any(is_own(each, root) for root in others)] + path
 
     def import_module(self, name: str, package: str | None = None) -> Any:
@@ -97,7 +91,7 @@ class Modules:
             if not (spec := self.find(name)):
                 raise ModuleNotFoundError(f"No module named {name!r}", name=name)
             try:
-                self._run(spec)
+                self.run(spec)
             except BaseException:
                 self.opened.pop(name, None)
                 raise
@@ -124,23 +118,23 @@ class Modules:
     def answering(self) -> Iterator[None]:
         with _counting:
             _loads.append(self)
-            if _Finder not in sys.meta_path:
-                sys.meta_path.insert(0, _Finder)
+            if Finder not in sys.meta_path:
+                sys.meta_path.insert(0, Finder)
                 builtins.__import__, importlib.import_module = _import, _import_module
-        token, before = _loading.set(self), set(sys.modules)
+        token, before = loading.set(self), set(sys.modules)
         try:
             tops = {name.partition("/")[0].removesuffix(".py") for name in self._code.names}
             for name in [*sys.modules, "arena", "evaluation", "server"]:  # our others would import Gradio
-                if name.partition(".")[0] in tops and self.has(name) and not _is_library(name):
-                    _stand_in(name)
+                if name.partition(".")[0] in tops and self.has(name) and not is_library(name):
+                    stand_in(name)
             yield
         finally:
-            _loading.reset(token)
+            loading.reset(token)
             for name in list(filter(self._is_stray, set(sys.modules) - before)):
                 sys.modules.pop(name, None)
             with _counting:
                 _loads.remove(self)
-                for name in filter(_is_stand_in, [] if _loads else list(sys.modules)):
+                for name in filter(is_stand_in, [] if _loads else list(sys.modules)):
                     del sys.modules[name]
 
     def _is_stray(self, name: str) -> bool:
@@ -148,13 +142,13 @@ class Modules:
         own = vars(module) if type(module := sys.modules.get(name)) is ModuleType else {}
         return any(is_own(place, self.root) for place in (own.get("__file__"), *own.get("__path__", ())))
 
-    def _run(self, spec: ModuleSpec, module: ModuleType | None = None) -> None:
+    def run(self, spec: ModuleSpec, module: ModuleType | None = None) -> None:
         name, path = spec.name, Path(spec.origin or "")
         alike = sorted((each for each in self._code.names if each.rpartition("/")[2] == path.name), key=len)
         file = next((each for each in alike if self._code.source.path(each).resolve() == path.resolve()), None)
         with self.answering():
-            if not _is_library(name):
-                _stand_in(name)
+            if not is_library(name):
+                stand_in(name)
             if file and self._code.trains_when_imported(file):
                 self.opened[name] = self._definitions(file)
                 return
@@ -173,24 +167,24 @@ class Modules:
     def _reload(self, module: ModuleType) -> ModuleType:
         if not (spec := module.__spec__) or self.opened.get(spec.name) is not module:
             return module if module in self.opened.values() else importlib.reload(module)
-        self._run(spec, module)
+        self.run(spec, module)
         return module
 
 
 def _import(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
     """Python's `__import__`, which differs only on a loading thread. A file that is run by its path joins the load."""
-    if (modules := _loading.get()) and isinstance(globals, dict) and _is_run_by_path(globals):
+    if (modules := loading.get()) and isinstance(globals, dict) and _is_run_by_path(globals):
         globals["__builtins__"] = modules.builtins
         return modules.import_statement(name, globals, locals, fromlist, level)
     module = _python_import(name, globals, locals, fromlist, level)
-    is_folders = modules and not level and _is_stand_in(name) and modules.has(name)
+    is_folders = modules and not level and is_stand_in(name) and modules.has(name)
     return modules.import_statement(name, fromlist=fromlist) if modules and is_folders else module
 
 
 def _import_module(name: str, package: str | None = None) -> Any:
     """A library may import a folder's module only for what running it does, which a stand-in would put off."""
-    module, modules = _python_import_module(name, package), _loading.get()
-    if modules and _is_stand_in(name := resolve_name(name, package)) and modules.has(name):
+    module, modules = _python_import_module(name, package), loading.get()
+    if modules and is_stand_in(name := resolve_name(name, package)) and modules.has(name):
         return modules.import_module(name)
     return module
 
@@ -203,7 +197,7 @@ def _is_run_by_path(names: dict[str, Any]) -> bool:
     file, top = str(names.get("__file__") or ""), str(names.get("__name__")).partition(".")[0]
     if not file or _is_site(file) or file.startswith(_STANDARD):
         return False
-    own = {} if _is_stand_in(top) else Context().run(getattr, sys.modules.get(top), "__dict__", {})
+    own = {} if is_stand_in(top) else Context().run(getattr, sys.modules.get(top), "__dict__", {})
     return not file.startswith((own.get("__file__") or "\0", *own.get("__path__", ())))
 
 
@@ -249,17 +243,17 @@ class _Table(MutableMapping[str, Any]):
         self._opened = opened
 
     def __getitem__(self, name: str) -> Any:
-        return (self._opened if name in self._opened or _is_stand_in(name) else sys.modules)[name]
+        return (self._opened if name in self._opened or is_stand_in(name) else sys.modules)[name]
 
     def __setitem__(self, name: str, module: Any) -> None:
-        is_shared = _is_library(name) or (module is None and name not in self._opened)
+        is_shared = is_library(name) or (module is None and name not in self._opened)
         (sys.modules if is_shared and name not in self._opened else self._opened)[name] = module
-        if not is_shared and _loading.get():
-            _stand_in(name)
+        if not is_shared and loading.get():
+            stand_in(name)
 
     def __delitem__(self, name: str) -> None:
         if name in self._opened or name not in OURS:
-            del (self._opened if name in self._opened or _is_stand_in(name) else sys.modules)[name]
+            del (self._opened if name in self._opened or is_stand_in(name) else sys.modules)[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.copy())
@@ -268,7 +262,7 @@ class _Table(MutableMapping[str, Any]):
         return len(self.copy())
 
     def copy(self) -> dict[str, Any]:
-        return {name: each for name, each in sys.modules.copy().items() if not _is_stand_in(name)} | self._opened
+        return {name: each for name, each in sys.modules.copy().items() if not is_stand_in(name)} | self._opened
 
 
 def is_folders(place: str | None, package: str) -> bool:
@@ -277,105 +271,6 @@ def is_folders(place: str | None, package: str) -> bool:
 
 
 def import_installed(name: str, fromlist: Sequence[str] | None = ()) -> ModuleType:
-    if _is_stand_in(name):  # another folder's
+    if is_stand_in(name):  # another folder's
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
     return _python_import(name, fromlist=fromlist or ())
-
-
-def _stand_in(name: str) -> None:
-    """A module that is there already, such as Terrarium's `server`, stays as it is for every other thread."""
-    if name in OURS:
-        Context().run(importlib.import_module, name)
-    if name in sys.modules or not _is_ours(name):
-        with suppress(TypeError):  # not everything there is a module
-            sys.modules.setdefault(name, module_from_spec(_Finder.spec(name))).__class__ = _StandIn
-
-
-def _is_stand_in(name: str) -> bool:
-    return type(module := sys.modules.get(name)) is _StandIn and _own(module).get("__loader__") is _Finder
-
-
-def _is_library(name: str) -> bool:
-    """No stand-in takes such a name, since other threads may need it."""
-    if (top := name.partition(".")[0]) in OURS:
-        return False
-    spec = PathFinder.find_spec(top, [*site.getsitepackages(), site.getusersitepackages()])
-    return top in ("engines", "__main__") or top in sys.stdlib_module_names or bool(spec and spec.origin)
-
-
-def is_installed(package: str) -> bool:
-    if package in OURS or _is_stand_in(package):
-        return False
-    return package in sys.modules or bool((spec := Context().run(find_spec, package)) and spec.origin)
-
-
-def _is_ours(name: str) -> bool:
-    package = sys.modules.get(name.rpartition(".")[0])
-    inner = name.partition(".")[0] in OURS and PathFinder.find_spec(name, getattr(package, "__path__", []))
-    return name in OURS or bool(inner)
-
-
-def _own(module: Any) -> dict[str, Any]:
-    return object.__getattribute__(module, "__dict__")
-
-
-class _StandIn(ModuleType):
-    def __getattribute__(self, name: str) -> Any:
-        module = _own(self)["__name__"]
-        if name != "__class__" and (modules := _answerer(self)):
-            # Some libraries ask every module for its file, which must not run one that nothing imports.
-            if module in modules.opened or not name.startswith("__") or name == "__all__":
-                if (real := modules.import_module(module)) is not self:
-                    return getattr(real, name)
-            elif name in ("__spec__", "__file__", "__path__") and (spec := modules.find(module)):
-                return getattr(module_from_spec(spec), name)
-        return super().__getattribute__(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not (modules := _answerer(self)) or name == "__class__":
-            if type(value) is not _StandIn or _own(value)["__loader__"] is not _Finder:
-                super().__setattr__(name, value)
-        elif type(value) is not _StandIn:  # Python sets each module that it imports on its package
-            setattr(modules.import_module(_own(self)["__name__"]), name, value)
-
-
-def _answerer(stand_in: _StandIn) -> Modules | None:
-    """The folder that is loading. A stand-in that is kept after loads goes on answering, if only one folder used it."""
-    own, modules = _own(stand_in), _loading.get()
-    users = own.setdefault("__users__", set()) if own["__loader__"] is _Finder else set()
-    if sys.modules.get(own["__name__"]) is not stand_in:
-        return next(iter(users)) if len(users) == 1 else None
-    if not modules or not modules.has(own["__name__"]):
-        return None
-    users.add(modules if users <= {modules} else None)  # a hung load must not keep every later one in memory
-    return modules
-
-
-class _Finder:
-    @classmethod
-    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if not (modules := _loading.get()) or _is_library(name) or _is_ours(name) or not modules.has(name):
-            return None
-        found = modules.find(name)
-        return found if found and isinstance(found.loader, ExtensionFileLoader) else cls.spec(name, found)
-
-    @classmethod
-    def spec(cls, name: str, found: ModuleSpec | None = None) -> ModuleSpec:
-        return ModuleSpec(name, cls, origin=found and found.origin, is_package=True)  # type: ignore[arg-type]
-
-    @staticmethod
-    def create_module(spec: ModuleSpec) -> None: ...
-
-    @staticmethod
-    def exec_module(module: ModuleType) -> None:
-        modules, name = _loading.get(), module.__name__
-        if sys.modules.get(name) is module:  # nothing may run now, under Python's lock for this name
-            module.__class__ = _StandIn
-            _answerer(module)  # type: ignore[arg-type]
-        elif modules and (spec := modules.find(name)):  # the folder's code runs what `find_spec` gave it
-            vars(module).update(vars(module_from_spec(spec)))
-            modules._run(spec, module)
-
-    @staticmethod
-    def get_data(path: str) -> bytes:
-        return Path(path).read_bytes()

@@ -21,7 +21,7 @@ from typing import Any
 from engines.backends import choose_device
 from engines.errors import UnsupportedError
 from engines.scripts.effects import writes
-from engines.scripts.importing import import_installed, is_folders, is_installed
+from engines.scripts.importing import import_installed, is_folders
 from engines.scripts.reading import Code, words_in
 from engines.scripts.slices import (
     DEFINITIONS,
@@ -33,6 +33,7 @@ from engines.scripts.slices import (
     slice_of,
     without_guards,
 )
+from engines.scripts.stand_ins import is_installed
 
 _DATA_FILE = re.compile(r"[^\0\n]{1,200}\.(txt|json|jsonl|ya?ml|toml|csv|pkl|model|tiktoken|npy|npz|pt|bin|gz)")
 _PREFIX, _FLAGS = "terrarium_code_", "_terrarium_flags"

@@ -15,12 +15,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-<<<<<<< HEAD
 from engines import Catalog, LoadError, LoadOptions, NotEnoughMemoryError, load, load_entry
-=======
-from engines import LoadError, NotEnoughMemoryError, load
 from engines.files.pickles import unpickle
->>>>>>> imp
 from tests.engine import test_gguf
 from tests.engine.test_gguf import byte_level  # noqa: F401
 from tests.support.layouts import assert_predicts_as, keywords, net, opened, trained_net, write
