@@ -222,7 +222,7 @@ def test_a_model_on_its_own_code_keeps_no_copy_of_its_checkpoint(code, tmp_path)
     assert (engine.info.backend, copies) == ("torch", [])
 
 
-@pytest.mark.parametrize("kind", ["pt", pytest.param("shards", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["pt", pytest.param("transformers", marks=pytest.mark.slow)])
 def test_a_checkpoint_larger_than_the_free_memory_is_not_read(kind, tmp_path, monkeypatch):
     folder, paths = make(kind, tmp_path, None)
     memory = psutil.virtual_memory()._replace(available=sum(path.stat().st_size for path in paths) - 1)
