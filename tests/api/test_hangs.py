@@ -40,7 +40,7 @@ def build(folder):
         trouble()
     return Net()
 """
-WAITS, SPINS = "threading.Event().wait()", "while True: pass"
+WAITS, SPINS = "torch.released.wait()", "while True: pass"
 POISON = "dadada"
 ON_POISON = "ids.tolist() == [[3, 0, 3, 0, 3, 0]]"
 
@@ -59,7 +59,18 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def host(models):
+def released_afterwards():
+    """A load that never ended would keep its modules' stand-ins in `sys.modules`, for later tests to find."""
+    before = set(threading.enumerate())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "released", threading.Event(), raising=False)
+        yield
+        torch.released.set()
+        wait_until(lambda: not any(t.name == "terrarium-load" for t in set(threading.enumerate()) - before))
+
+
+@pytest.fixture(scope="module")
+def host(models, released_afterwards):
     names = [
         "sound",
         "build-waits",
