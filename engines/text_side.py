@@ -1,7 +1,7 @@
 """The half of an engine that needs no weights: text to ids and back, and the checks of a request."""
 
+import threading
 from collections.abc import Collection, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from engines.base import BaseEngine, EngineRequest
@@ -19,6 +19,8 @@ class TextSide(BaseEngine):
     def __init__(self, info: ModelInfo, prompter: Prompter, stop_ids: Collection[int]) -> None:
         super().__init__(info)
         self._prompter, self._stop_ids = prompter, frozenset(stop_ids)
+        self._made_schemas: Schemas | None = None
+        self._making_schemas = threading.Lock()
 
     def text_parts(self) -> tuple[ModelInfo, Prompter, frozenset[int]]:
         """What another process needs to make this half. It can be pickled."""
@@ -44,7 +46,7 @@ class TextSide(BaseEngine):
         if (token := max(settings.logit_bias or [0])) >= self.info.vocab_size:
             raise RequestError(f"logit_bias names the id {token}, but this model's end at {self.info.vocab_size - 1}.")
         encoded = self._prompter.encode(prompt, chat_format, reserve=1)
-        schema = None if settings.json_schema is None else self._schemas.compile(settings.json_schema)
+        schema = None if settings.json_schema is None else self._schemas().compile(settings.json_schema)
         return Request(encoded, settings, schema)
 
     def _ids_to_read(self, request: EngineRequest) -> list[int]:
@@ -54,8 +56,9 @@ class TextSide(BaseEngine):
             raise RequestError("Scoring starts at index 1 or later, with 0 or more alternatives.")
         return ids
 
-    @cached_property
     def _schemas(self) -> "Schemas":
         from engines.decoding.schema import Schemas
 
-        return Schemas(self._prompter.tokenizer, self._stop_ids)
+        with self._making_schemas:  # once however many ask, and without holding up another model
+            self._made_schemas = self._made_schemas or Schemas(self._prompter.tokenizer, self._stop_ids)
+        return self._made_schemas
