@@ -9,10 +9,14 @@ MAX_PARTS = 150_000  # parsing holds the GIL, and a list costs fifty times its t
 _SPEAKERS = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "model", "bard", "bing"), "assistant")}
 
 
+def outside_strings(text: str) -> str:
+    """JSON without its strings, so that its parts can be counted before it is parsed."""
+    return "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
+
+
 def check_parts(text: str, name: str) -> None:
     """Refuses a visitor's JSON that is too costly to parse."""
-    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
-    if sum(map(outside_strings.count, "{[\n")) > MAX_PARTS:
+    if sum(map(outside_strings(text).count, "{[\n")) > MAX_PARTS:
         raise UserFileError(f"{name} has more than {MAX_PARTS:,} lines, objects and lists. Split it.")
 
 

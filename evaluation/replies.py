@@ -13,7 +13,7 @@ from hosting.conversation import size_of
 from hosting.generation import reply_reserve
 from hosting.offload import offload
 
-AT_ONCE = 4  # enough to batch, while most of the engine's places stay free for other visitors
+AT_ONCE = 4  # enough to batch, while most of the server's slots stay free for other visitors
 _BUSY_RETRIES, _LONGEST_PAUSE_SECONDS = 3, 60
 #: The fields of `Sampling` that the page and the command offer.
 SETTINGS = (

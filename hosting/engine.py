@@ -46,13 +46,8 @@ class HostedEngine(BaseEngine):
 
     def __init__(self, engine: Engine, model_id: str, ticket: Ticket, counters: Counters, *, whole: bool) -> None:
         super().__init__(engine.info)
-        self.inner, self._model_id, self._ticket, self._counters, self._whole = (
-            engine,
-            model_id,
-            ticket,
-            counters,
-            whole,
-        )
+        self.inner, self._model_id, self._ticket = engine, model_id, ticket
+        self._counters, self._whole = counters, whole
         self._loop, self._as_one = asyncio.get_running_loop(), False
 
     def activity(self) -> Activity:

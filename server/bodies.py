@@ -8,6 +8,7 @@ from starlette.requests import Request
 from api.errors import ApiError, root_of
 from api.routes import ROOTS
 from engines import format_bytes
+from evaluation.messages import outside_strings
 from hosting.admission import Visitor
 from hosting.offload import offload
 
@@ -74,10 +75,9 @@ async def check_parts(body: bytes, visitor: Visitor) -> None:
 
 
 def _has_too_many_parts(body: bytes) -> bool:
-    text = body.decode(json.detect_encoding(body), errors="replace")
-    outside_strings = "".join(text.replace("\\\\", "").replace('\\"', "").split('"')[::2])
-    containers = outside_strings.count("{") + outside_strings.count("[")
-    return containers > MOST_CONTAINERS or outside_strings.count(",") > MOST_ITEMS
+    marks = outside_strings(body.decode(json.detect_encoding(body), errors="replace"))
+    containers = marks.count("{") + marks.count("[")
+    return containers > MOST_CONTAINERS or marks.count(",") > MOST_ITEMS
 
 
 def _too_large(visitor: Visitor, message: str) -> ApiError:
