@@ -74,6 +74,7 @@ class Comparer:
         return self.tab.get_by_role("button", name=name, exact=True)
 
     def send(self, text):
+        expect(self.button("Send")).to_be_visible()  # Enter does nothing while any column is being written
         self.box.fill(text)
         self.box.press("Enter")
 
