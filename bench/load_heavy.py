@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import httpx
 import torch
@@ -85,12 +84,12 @@ class Troublemakers:
 
     async def _markdown(self, http: httpx.AsyncClient) -> list[int]:
         turns = [{"message": "Hi", "reply": {"model": "", "model_name": "", "text": text}} for text in _MARKDOWN]
-        return await _statuses(_call_chat(http, "draw_turns", {"version": 1, "turns": turns}))
+        return await _statuses(http.post("/page/draw", json={"turns": turns}))
 
     async def _import(self, http: httpx.AsyncClient) -> list[int]:
         messages = [{"role": ("user", "assistant")[n % 2], "content": "a"} for n in range(50_000)]
         file = base64.b64encode(json.dumps(messages, separators=(",", ":")).encode()).decode()
-        return await _statuses(_call_chat(http, "import_chats", {"name": "chat.json", "data": file}))
+        return await _statuses(http.post("/page/import", json={"name": "chat.json", "data": file}))
 
     async def _idle(self, http: httpx.AsyncClient) -> list[str]:
         opened = [await asyncio.open_connection(http.base_url.host, http.base_url.port) for _ in range(200)]
@@ -110,12 +109,3 @@ class Troublemakers:
 
 async def _statuses(*requests: Awaitable[httpx.Response]) -> list[int]:
     return [response.status_code for response in await asyncio.gather(*requests)]
-
-
-async def _call_chat(http: httpx.AsyncClient, function: str, data: Any) -> httpx.Response:
-    """As the Chat tab's script does."""
-    if not (config := await http.get("/config")).is_success:
-        return config
-    chat = next(each["id"] for each in config.json()["components"] if each["props"].get("elem_id") == "chat")
-    call = {"session_hash": "load", "component_id": chat, "fn_name": function, "data": data}
-    return await http.post("/gradio_api/component_server/", json=call)

@@ -7,9 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import reduce
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,6 +20,7 @@ import psutil
 from bench.contenders import STORY, Terrarium
 from bench.isolation import Isolated
 from bench.measures import Measure, in_turns
+from bench.page_calls import patched
 
 _MODEL, _TOKENS = "smollm2-135m", 200
 _APP = [str(Path(__file__).parents[1] / "app.py"), "--model", _MODEL]
@@ -72,20 +73,12 @@ def _api_rate(client: httpx.Client, tokens: int = _TOKENS) -> float:
 
 def page_rate(client: httpx.Client) -> float:
     """Makes the call that the Chat tab makes, and reads its updates. No browser takes a share of the cores."""
-    config = client.get("/config").json()
-    props = {component["id"]: component["props"] for component in config["components"]}
-    chat = next(key for key, own in props.items() if own.get("elem_id") == "chat")
-    send = next(event for event in config["dependencies"] if [chat, "submit"] in event["targets"])
-    values = [
-        _TOKENS if props[key].get("label") == "Max new tokens" else props[key].get("value") for key in send["inputs"]
-    ]
-    session, started = uuid.uuid4().hex, time.perf_counter()
-    message = {"id": 1, "conversation": {"version": 1, "turns": []}, "message": STORY[0]["content"]}
-    call = {"fn_index": send["id"], "data": values, "event_data": message, "session_hash": session}
-    client.post("/gradio_api/queue/join", json=call).raise_for_status()
-    with client.stream("GET", "/gradio_api/queue/data", params={"session_hash": session}) as response:
-        last = next(event for event in events(response) if event["msg"] == "process_completed")
-    seconds, figures = time.perf_counter() - started, last["output"]["data"][0]["turn"]["record"]["reply"]["statistics"]
+    column = {"setup": {"max_tokens": _TOKENS}, "conversation": {}, "message": STORY[0]["content"]}
+    started = time.perf_counter()
+    with client.stream("POST", "/page/reply", json={"columns": {"A": column}}) as response:
+        patches = (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
+        last: Any = reduce(patched, patches, None)
+    seconds, figures = time.perf_counter() - started, last["turns"]["A"]["record"]["reply"]["statistics"]
     return (figures["reply_tokens"] - 1) / (seconds - figures["first_token_seconds"])
 
 

@@ -28,7 +28,7 @@ _OPEN = re.compile(
 )
 # Every other route is closed, so that none that reads, stores or fetches files is open, in this release or the next.
 _USED = re.compile(
-    r"/(config|gradio_api/(info|openapi\.json|app_id|cancel|reset|component_server|(queue|call|run|api|heartbeat)/.+))?/?"
+    r"/(config|page/.+|gradio_api/(info|openapi\.json|app_id|cancel|reset|component_server|(queue|call|run|api|heartbeat)/.+))?/?"
 )
 _GRADIO_ENDPOINT = re.compile(r"/gradio_api/(call|run|api)/(v2/)?(chat|complete)/?")
 # A second guard, behind escaping, against text that makes browsers fetch things. Gradio evaluates inline scripts.

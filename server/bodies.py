@@ -14,7 +14,7 @@ from hosting.offload import offload
 
 FULL_BODY_CALLS = 30  # what a body at the limit adds to a request's cost, since it takes memory and time to parse
 LARGE_BODY_BYTES = 128_000
-MOST_CONTAINERS, MOST_ITEMS = 20_000, 200_000  # in a call to Gradio: room for a few thousand turns
+MOST_CONTAINERS, MOST_ITEMS = 20_000, 200_000  # in a call from the page: room for a few thousand turns
 _FORM_BYTES = 32_000  # room for the longest link in a login form
 _SLOWEST_BYTES_PER_SECOND = 2_000
 
@@ -55,7 +55,10 @@ async def read_body(request: Request, visitor: Visitor, limit: int) -> bytes:
 def _takes_data(request: Request) -> bool:
     """The other requests may need no login, or never end, and so must not hold the room for a large body."""
     path = request.scope["path"]
-    has_handler = root_of(path) in (*ROOTS, "gradio_api") and path not in ("/health", "/gradio_api/startup-events")
+    has_handler = root_of(path) in (*ROOTS, "gradio_api", "page") and path not in (
+        "/health",
+        "/gradio_api/startup-events",
+    )
     return request.method == "POST" and has_handler
 
 
@@ -67,7 +70,7 @@ def refuse_uploads(request: Request, visitor: Visitor) -> None:
 
 
 async def check_parts(body: bytes, visitor: Visitor) -> None:
-    """Gradio walks every part of a call on the event loop, several times over."""
+    """Parsing holds the GIL, and Gradio walks every part of a call to it on the event loop, several times over."""
     # Not behind other large work: this is quick, and the page would stand still meanwhile.
     if len(body) > MOST_CONTAINERS and await offload(lambda: _has_too_many_parts(body)):
         most = f"{MOST_CONTAINERS:,} objects and lists, or {MOST_ITEMS:,} items"

@@ -13,13 +13,17 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import gradio as gr
+from fastapi import HTTPException
 from gradio import networking, queueing, routes, tunneling
 from gradio.context import LocalContext
 from gradio.exceptions import ChecksumMismatchError
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from hosting.admission import Admission
 from server.connections import Connection
+from ui.page import Page
 
 #: Arguments of `launch`. Without this one Gradio gives up, and advises a share link, if its first page takes 3 seconds.
 LAUNCH_OPTIONS: dict[str, Any] = {"_frontend": False}
@@ -79,6 +83,8 @@ class GradioServer:
         admitted = limits.running_requests + admission.traffic.waiting_requests
         self._queue.max_thread_count = limits.running_events + admitted
         self._queue.sleep_when_free = self._queue.progress_update_sleep_when_free = _QUEUE_POLL_SECONDS
+        if isinstance(self._page, Page):  # inside Gradio's application, and so behind whatever guards that
+            gradio_app.add_route("/page/{path:path}", partial(self._answer_page, self._page), methods=["GET", "POST"])
 
     @asynccontextmanager
     async def behind(self, middleware: ASGIApp) -> AsyncIterator[None]:
@@ -89,6 +95,7 @@ class GradioServer:
             yield
         finally:
             sweeping.cancel()
+            self._outermost.middleware_stack = self.app  # Gradio starts again if another program has taken its port
 
     @property
     def queue_full(self) -> bool:
@@ -97,6 +104,14 @@ class GradioServer:
     def share_context(self) -> None:
         """As in Gradio's own handlers. From this `spaces` learns which sockets a ZeroGPU worker must close."""
         LocalContext.blocks.set(self._page)
+
+    async def _answer_page(self, page: Page, request: Request) -> Response:
+        app = self._outermost
+        if (app.auth or app.auth_dependency) and await app.get_current_user(request) is None:
+            raise HTTPException(401, "Not authenticated")  # a host's own launch may use Gradio's login
+        self.share_context()
+        LocalContext.request.set(gr.Request(request))  # whose headers tell `spaces` which visitor's quota to use
+        return page.answer(request.path_params["path"], request)
 
     async def _keep_sweeping(self) -> NoReturn:
         while True:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from fastapi import FastAPI
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.errors import explain, root_of
 from api.routes import ROOTS
@@ -19,7 +19,7 @@ from server.addresses import visitor_at
 from server.bodies import check_parts, read_body, refuse_uploads
 from server.gradio_internals import GradioServer
 
-_STATIC_ROOTS = ("assets", "static", "svelte")  # opening the page fetches a hundred of these
+_STATIC_ROOTS = ("assets", "static", "svelte", "page")  # opening the page fetches a hundred of these
 
 
 class Pipeline:
@@ -72,12 +72,15 @@ class Pipeline:
         return None
 
     async def _serve_api(self, request: Request, visitor: Visitor, reply: "_Reply") -> None:
-        """The work ends if the client leaves."""
         own_answer = self._api_access.check(request)
         body = await read_body(request, visitor, self._admission.limits.body_bytes)
         self._gradio.share_context()
+        await self._until_left(own_answer or self._api, request, body, reply)
+
+    async def _until_left(self, app: ASGIApp, request: Request, body: bytes, reply: "_Reply") -> None:
+        """The work ends if the client leaves."""
         replay = _replay(body, asyncio.Queue().get)
-        work = asyncio.ensure_future((own_answer or self._api)(request.scope, replay, reply.send))
+        work = asyncio.ensure_future(app(request.scope, replay, reply.send))
         leaving = asyncio.ensure_future(request.receive())  # after the body, the only message is the disconnect
         try:
             await asyncio.wait((work, leaving, self._stopping), return_when=asyncio.FIRST_COMPLETED)
@@ -101,9 +104,12 @@ class Pipeline:
         if request.method == "POST" and ("/queue/join" in path or "/call/" in path) and self._gradio.queue_full:
             self._admission.count_refusal("full")
             raise BusyError("The server is busy. Try again in a few seconds.")
-        if path == "/" and not own_answer:  # so that all of the page's load handlers see the same models
+        if path == "/" and not own_answer:  # so that the page lists new checkpoints
             await refresh(self._api.state.pool.catalog)
-        await (own_answer or self._gradio.app)(request.scope, _replay(body, request.receive), reply.send)
+        if root_of(path) == "page":
+            await self._until_left(self._gradio.app, request, body, reply)
+        else:
+            await (own_answer or self._gradio.app)(request.scope, _replay(body, request.receive), reply.send)
 
 
 def _replay(body: bytes, afterwards: Receive) -> Receive:

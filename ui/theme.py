@@ -4,7 +4,7 @@ from typing import Any
 
 from gradio import themes
 
-from ui.kit.assets import STATIC, read_assets
+from ui.kit.assets import ROOT, module_links, read_assets
 
 # name: (light, dark). The style sheets use the same names as CSS variables.
 _PALETTE = {
@@ -35,16 +35,24 @@ _PALETTE = {
     "error_background_fill": ("#fcf0ed", "#33201c"),
     "error_text_color": ("#9a2f1b", "#f4b1a3"),
 }
-# For the whole page. The components come first, so that the others can adjust them.
+# The components come first, so that the others can adjust them.
 _SHEETS = (
-    "components.css",
-    "page.css",
-    "model_panel.css",
-    "transcript.css",
-    "composer.css",
-    "chat.css",
-    "chat_list.css",
+    "kit/static/components.css",
+    "static/page.css",
+    *(f"kit/static/{name}.css" for name in ("model_panel", "transcript", "composer", "desk")),
+    *(f"chat/static/{name}.css" for name in ("chat", "chat_list")),
+    *(f"compare/static/{name}.css" for name in ("board", "column_settings", "leaderboard")),
+    *(f"{tab}/static/{tab}.css" for tab in ("evaluate", "playground", "workshop")),
+    "server_status/status.css",
 )
+
+
+def _style() -> str:
+    """Every rule is nested in one that weighs three classes, and so outweighs Gradio's own.
+
+    Gradio's `css` argument would do much the same, but it breaks selectors that have commas inside them.
+    """
+    return f"html:root:root:root {{ {read_assets(*_SHEETS)} }} @keyframes breathe {{ to {{ opacity: 0.25 }} }}"
 
 
 def appearance() -> dict[str, Any]:
@@ -66,7 +74,7 @@ def appearance() -> dict[str, Any]:
     )
     return {
         "theme": theme,
-        "css": read_assets(*_SHEETS),
-        "favicon_path": STATIC / "logo.svg",
+        "head": f"<style>{_style()}</style>{module_links()}",
+        "favicon_path": ROOT / "static/logo.svg",
         "footer_links": [],
     }

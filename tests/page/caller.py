@@ -1,43 +1,35 @@
-"""A client that calls a view's handlers itself, as its script would."""
+"""A client that makes the page's calls itself, as its scripts would."""
 
 import json
 from uuid import uuid4
 
+from bench.page_calls import patched
+
 
 class Caller:
-    def __init__(self, http, view):
-        self._http, self._session, config = http, uuid4().hex, http.get("config").json()
-        self._values = {part["id"]: part["props"].get("value") for part in config["components"]}
-        self._view = next(part["id"] for part in config["components"] if part["props"].get("elem_id") == view)
-        self._handlers = {
-            event: handler
-            for handler in config["dependencies"]
-            for target, event in handler["targets"]
-            if target == self._view
-        }
+    def __init__(self, http):
+        self._http, self._id = http, uuid4().hex
 
-    def call(self, name, data):
-        body = {"session_hash": self._session, "component_id": self._view, "fn_name": name, "data": data}
-        return self._http.post("gradio_api/component_server/", json=body).raise_for_status().json()
-
-    def trigger(self, event, data, route="queue/join"):
-        handler = self._handlers[event]
-        values = [self._values[component] for component in handler["inputs"]]
-        body = {"session_hash": self._session, "fn_index": handler["id"], "data": values, "event_data": data}
-        self._http.post(f"gradio_api/{route}", json=body).raise_for_status()
-
-    def submit(self, data, on_line=lambda line: None):
+    def call(self, name, data, on_line=lambda line: None, headers=None):
         """Returns the last update."""
-        self.trigger("submit", data)
-        with self._http.stream("GET", "gradio_api/queue/data", params={"session_hash": self._session}) as stream:
-            for line in stream.iter_lines():
-                if "process_completed" in line:
-                    return json.loads(line.removeprefix("data:"))["output"]["data"][0]
+        state, headers = None, {"X-Call": self._id, **(headers or {})}
+        with self._http.stream("POST", f"page/{name}", content=json.dumps(data), headers=headers) as stream:
+            for line in stream.raise_for_status().iter_lines():
+                if line == "event: end":
+                    return state
+                if line.startswith("data:"):
+                    state = patched(state, json.loads(line.removeprefix("data:")))
                 on_line(line)
         raise AssertionError("the stream ended early")
 
+    def stop(self):
+        self._http.post("page/stop", json={"call": self._id}).raise_for_status()
+
+    def reply(self, **column):
+        return self.call("reply", {"columns": {"A": {"conversation": {}, "message": "Hi"} | column}})
+
     def say(self, message="Hi", battle=None, index=0, **options):
-        return self.submit({"battle": battle, "index": index, "message": message}, **options)
+        return self.call("battle", {"battle": battle, "index": index, "message": message}, **options)
 
     def vote(self, battle, outcome="a", **extra):
         return self.call("vote", {"battle": battle, "outcome": outcome, **extra})

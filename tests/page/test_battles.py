@@ -32,14 +32,14 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def caller(site):
-    return Caller(site[0], "compare-blind")
+    return Caller(site[0])
 
 
 def test_a_vote_cannot_be_forged_changed_or_repeated(site, caller):
     _, votes, _ = site
     before, token = len(list(votes)), caller.say()["battle"]
     for battle, outcome in (("made up", "a"), (None, "a"), ([token], "a"), (token, "ant"), (token, None)):
-        assert caller.vote(battle, outcome).keys() == {"refusal", "over"}
+        assert caller.vote(battle, outcome).keys() - {"over"} == {"refusal"}
     assert len(list(votes)) == before
 
     with ThreadPoolExecutor(4) as threads:
@@ -69,12 +69,12 @@ def test_battles_are_bounded_in_number_age_and_length(caller, monkeypatch):
     assert len(caller.say("Retried", used, 0)["turns"]) == 2
     caller.say()
     assert caller.vote(idle)["over"]
-    assert [turn["record"]["message"] for turn in caller.call("resume", used)["sides"]["A"]] == ["Retried"]
+    assert [turn["record"]["message"] for turn in caller.call("resume", {"battle": used})["sides"]["A"]] == ["Retried"]
 
     assert "another window" in caller.say("Hi", used, 5)["refusal"]
     assert "the limit is 20,000" in caller.say("x" * 20_001, used, 1)["refusal"]
     for index in range(1, battles.MAX_MESSAGES):
-        assert caller.say("Hi", used, index)["done"]
+        assert caller.say("Hi", used, index)["battle"] == used
     assert "at most 10 messages" in caller.say("Hi", used, battles.MAX_MESSAGES)["refusal"]
 
     monkeypatch.setattr(battles, "MAX_IDLE_SECONDS", 0)
@@ -84,25 +84,24 @@ def test_battles_are_bounded_in_number_age_and_length(caller, monkeypatch):
 @pytest.mark.parametrize(
     ("column", "cause"),
     [
-        ({"model": "../ant"}, "There is no model"),
-        ({"settings": {"max_tokens": 5000}}, "Max new tokens must be a number from 1 to 4096"),
-        ({"settings": {"top_k": 1.5}}, "whole number"),
-        ({"settings": {"logprobs": 100}}, "There is no setting"),
-        ({"settings": {"system": "x" * 20_001}}, "system prompt has 20,001 characters"),
-        ({"settings": dict.fromkeys(range(51), 1)}, "cannot read"),
+        ({"setup": {"model": "../ant"}}, "There is no model"),
+        ({"setup": {"max_tokens": 5000}}, "max_tokens must be a whole number from 1 to 4096"),
+        ({"setup": {"top_k": 1.5}}, "whole number"),
+        ({"setup": {"top-k": 1}}, "There is no setting"),
+        ({"setup": {"system": "x" * 20_001}}, "system prompt has 20,001 characters"),
+        ({"setup": dict.fromkeys(range(51), 1)}, "cannot read"),
         ({"conversation": {"version": 2}}, "cannot read"),
     ],
 )
-def test_side_by_side_refuses_what_its_controls_cannot_send(site, column, cause):
-    request = {"columns": {"A": {"model": "ant", "conversation": {}} | column}, "messages": {"A": "Hi"}}
-    assert cause in Caller(site[0], "compare-side-by-side").submit(request)["refusal"]
+def test_a_reply_is_refused_for_what_the_controls_cannot_send(site, column, cause):
+    assert cause in Caller(site[0]).reply(**column)["refusal"]
 
 
 def test_a_stopped_battle_does_not_show_which_model_was_faster(tmp_path):
     models = {"hare": Model("=" * 400), "snail": Model("=" * 500, {"seconds_per_step": 0.02})}
     with serving(models, data_dir=tmp_path) as page, httpx.Client(base_url=page.local_url, timeout=60) as http:
-        caller = Caller(http, "compare-blind")
-        turns = caller.say(on_line=lambda line: "==" in line and caller.trigger("stop", {}, "run/predict"))["turns"]
+        caller = Caller(http)
+        turns = caller.say(on_line=lambda line: "==" in line and caller.stop())["turns"]
     first, second = (turns[side]["record"]["reply"] for side in "AB")
     assert first["text"] == second["text"] != ""
     assert first["ending"] == second["ending"] == "stopped"
@@ -117,13 +116,13 @@ def test_a_template_that_names_its_model_gets_a_plain_system_prompt(tmp_path):
 
     models = {"ant": Introduced(), "bee": Model()}
     with serving(models, data_dir=tmp_path) as page, httpx.Client(base_url=page.local_url, timeout=60) as http:
-        Caller(http, "compare-blind").say()
+        Caller(http).say()
     assert ["system\nYou are a helpful assistant." in model.prompts[0] for model in models.values()] == [True, False]
 
 
 def test_one_model_that_loads_is_not_a_battle(tmp_path):
     with serving({"ant": Model()}, data_dir=tmp_path) as page, httpx.Client(base_url=page.local_url) as http:
-        assert "needs two models" in Caller(http, "compare-blind").say()["refusal"]
+        assert "needs two models" in Caller(http).say()["refusal"]
 
 
 def test_catalog_names_are_hidden_however_a_reply_is_cut():
@@ -150,7 +149,7 @@ def test_a_run_of_many_checkpoints_is_hidden_by_its_own_names():
 def test_battles_are_bounded_in_their_total_size(caller, monkeypatch):
     monkeypatch.setattr(battles, "MAX_CHARACTERS", 500)
     first, second = (caller.say("x" * 200)["battle"] for _ in range(2))
-    assert ["sides" in caller.call("resume", token) for token in (first, second)] == [False, True]
+    assert ["sides" in caller.call("resume", {"battle": token}) for token in (first, second)] == [False, True]
 
 
 def test_the_leaderboard_explains_separate_groups_and_escapes_names():

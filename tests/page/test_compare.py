@@ -85,7 +85,7 @@ def test_settings_are_per_column_or_linked_and_travel_in_a_link(compare, new_vis
     visitor.b.setting("System prompt").fill("Be a 猫 & purr=1")
     visitor.b.setting("Seed").fill("many")
     visitor.send("count")
-    expect(visitor.refusal).to_contain_text("Column B: The seed must be a whole number")
+    expect(visitor.refusal).to_contain_text("Column B: seed must be a whole number")
     expect(visitor.box).to_have_value("count")
     visitor.b.setting("Seed").fill("123456789012345678")
     visitor.ask("count")

@@ -99,7 +99,7 @@ def test_a_refused_message_stays_in_the_box(visit):
     visitor.page.get_by_label("System prompt").fill("")
     visitor.button(re.compile("More sampling settings")).click()
     visitor.page.get_by_label("Seed").fill("lucky")
-    refused("hi", "The seed must be a whole number")
+    refused("hi", "seed must be a whole number")
     visitor.page.get_by_label("Seed").fill("7")
     assert model.prompts == []
     expect(visitor.turns).to_have_count(0)

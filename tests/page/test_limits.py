@@ -87,7 +87,7 @@ def test_chat_shows_the_line_and_a_refusal_loses_nothing(server, visitor, crowd)
     expect(visitor.turns.last).to_contain_text(f"This server ends a reply after {TOKENS} tokens.")
 
     visitor.send("x" * 60_000)
-    expect(visitor.toasts).to_contain_text("over the limit")
+    expect(visitor.refusal).to_contain_text("over the limit")
     expect(visitor.box).to_have_value("x" * 60_000)
     expect(visitor.turns).to_have_count(4)
 

@@ -64,8 +64,8 @@ def test_a_link_sets_up_a_model_that_has_yet_to_load_and_can_be_copied(serve, ne
     # 0.8 is also what the slider shows until the model's own default is known.
     query = "?tab=chat&model=base&temperature=0.8&max_tokens=3&format=transcript&system=Be%20brief.&prompt=a%26b"
     visitor = new_visitor().open(f"{url}{query}&top_k=<img src=x>")
-    expect(visitor.toasts).to_contain_text("top_k must be a whole number from 0 to 200, not “<img src=x>”")
-    visitor.toasts.get_by_role("button", name=re.compile("Close")).first.click()
+    expect(visitor.notice).to_contain_text("top_k must be a whole number from 0 to 200, not “<img src=x>”")
+    visitor.button("Dismiss").click()
     expect(visitor.box).to_have_value("a&b")
     expect(visitor.card).to_contain_text("Loading the model")
     gate.open()
@@ -78,7 +78,7 @@ def test_a_link_sets_up_a_model_that_has_yet_to_load_and_can_be_copied(serve, ne
     expect(visitor.page).to_have_url(url)  # so that a reload does not apply the link again
 
     visitor.open(f"{url}?model=first&format=transcript")
-    expect(visitor.toasts).to_contain_text("no prompt format “transcript”")
+    expect(visitor.notice).to_contain_text("does not take: the format “transcript”")
     expect(visitor.turns).to_have_count(0)
     expect(visitor.ask("hi")).to_have_text("Hello.")
     expect(visitor.chats).to_have_text(["hi", "a&b"])

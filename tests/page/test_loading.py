@@ -7,7 +7,6 @@ from playwright.sync_api import expect
 
 from engines import Progress, Sampling, SourceError
 from tests.page.site import Gate, Model, free_port, last_message, serving
-from tests.page.visitor import wait_until
 
 DOWNLOADING = Progress("downloading", "model.safetensors", 120_000_000, 270_000_000)
 
@@ -17,7 +16,6 @@ def test_a_message_sent_during_the_load_gets_the_models_defaults(visit):
     late = Model("abcdefghij", {"defaults": Sampling(max_tokens=4, temperature=0.35, top_k=1000)}, on_load=gate)
     visitor = visit({"first": Model(), "late": late})
     expect(visitor.card).to_contain_text("Chat model")
-    visitor.setting("Max new tokens").fill("7")  # for the first model only
 
     visitor.choose("late")
     expect(visitor.card).to_contain_text("Downloading model.safetensors120 MB of 270 MB")
@@ -35,14 +33,15 @@ def test_a_message_sent_during_the_load_gets_the_models_defaults(visit):
     visitor.setting("Max new tokens").fill("6")
     with visitor.page.expect_request(lambda request: '"conversation"' in (request.post_data or "")) as sent:
         expect(visitor.ask("again")).to_have_text("abcdef")
-    record = sent.value.post_data_json["event_data"]["conversation"]
+    record = sent.value.post_data_json["columns"]["A"]["conversation"]
     reply = record["turns"][0]["reply"]
-    assert (record["version"], reply["model"], reply["statistics"]["reply_tokens"]) == (1, "late", 4)
+    assert (reply["model"], reply["statistics"]["reply_tokens"]) == ("late", 4)
     assert (reply["sampling"]["temperature"], reply["sampling"]["top_k"]) == (1.5, 1000)
 
-    visitor.button(re.compile("More sampling settings")).click()
-    visitor.button("Reset to the model's defaults").click()
+    visitor.button("Reset settings").click()
     expect(visitor.setting("Temperature")).to_have_value("0.35")
+    visitor.button("Restore").click()
+    expect(visitor.setting("Temperature")).to_have_value("1.5")
 
 
 @pytest.mark.slow
@@ -51,12 +50,8 @@ def test_a_setting_typed_just_as_the_load_ends_is_kept(visit):
     visitor = visit({"late": Model(options={"defaults": Sampling(max_tokens=4)}, on_load=gate)})
     expect(visitor.card).to_contain_text("Downloading")
     visitor.button(re.compile("More sampling settings")).click()
-    held = []
-    visitor.page.route("**/queue/join*", lambda route: held.append(route))
     gate.open()
-    wait_until(lambda: visitor.page.evaluate("true") and held)  # the call for the model's defaults
     visitor.page.get_by_label("Seed").fill("7")
-    held.pop().continue_()
     expect(visitor.setting("Max new tokens")).to_have_value("4")
     expect(visitor.page.get_by_label("Seed")).to_have_value("7")
 
@@ -71,15 +66,10 @@ def test_a_chat_opened_just_as_a_load_ends_keeps_its_settings(visit):
     visitor.button("New chat").click()
     visitor.choose("late")
     expect(visitor.card).to_contain_text("Downloading")
-    held = []
-    visitor.page.route("**/queue/join*", lambda route: route.continue_() if held else held.append(route))
-    gate.open()
-    wait_until(lambda: visitor.page.evaluate("true") and held)  # the call for the late model's defaults
     visitor.on_chat("about ferns")
+    gate.open()
     expect(visitor.setting("Max new tokens")).to_have_value("4")
-    with visitor.page.expect_response(lambda response: response.request == held[0].request):
-        held[0].continue_()
-    visitor.ask("by now that call is answered")
+    visitor.ask("by now the load has ended")
     expect(visitor.ask("more")).to_have_text("abcd")
 
 
@@ -154,17 +144,17 @@ def test_a_conversation_outlives_the_server(serve, new_visitor):
         visitor = new_visitor().open(page.local_url)
         visitor.ask("remember plum")
     visitor.send("still there?")
-    expect(visitor.toasts).to_contain_text("Connection to the server was lost")
+    expect(visitor.refusal).to_contain_text("The connection was lost")
 
     serve({"chat": (restarted := Model("Yes."))}, port=port)
-    expect(visitor.box).to_have_value("still there?")  # once Gradio has reloaded the page
+    expect(visitor.box).to_have_value("still there?")
     expect(visitor.replies).to_have_text("Hello.")
 
-    visitor.page.route("**/queue/join*", lambda route: route.fulfill(status=502, json={"detail": "Bad gateway"}))
+    visitor.page.route("**/page/reply", lambda route: route.fulfill(status=502, body="Bad gateway"))
     visitor.send("through a broken proxy")
     expect(visitor.refusal).to_contain_text("did not complete")
     expect(visitor.box).to_have_value("through a broken proxy")
-    visitor.page.unroute("**/queue/join*")
+    visitor.page.unroute("**/page/reply")
 
     expect(visitor.ask("still there?")).to_have_text("Yes.")
     assert "remember plum" in restarted.prompts[-1]

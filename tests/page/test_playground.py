@@ -149,7 +149,7 @@ def test_the_chat_prompt_is_what_the_chat_then_sends(serve, new_visitor):
 
     with page.expect_request(lambda request: '"passage"' in (request.post_data or "")) as sent:
         visitor.button("Continue from this prompt").click()
-    assert sent.value.post_data_json["event_data"]["passage"]["ids"] == ids
+    assert sent.value.post_data_json["passage"]["ids"] == ids
     expect(page.locator(".playground .figures")).to_contain_text("Finished")
 
     model.prompts.clear()

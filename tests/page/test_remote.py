@@ -82,7 +82,7 @@ def test_compare_streams_a_local_model_beside_a_second_terrarium(servers, new_vi
 def test_chat_disables_what_the_server_lacks_and_keeps_a_broken_reply(url, far, new_visitor):
     visitor = new_visitor().open(f"{url}?model=far&top_k=7&temperature=0.3")
     expect(visitor.card).to_contain_text(ELSEWHERE)
-    expect(visitor.toasts).to_contain_text("server does not take: Top-k")
+    expect(visitor.notice).to_contain_text("does not take: Top-k")
     visitor.button(re.compile("More sampling settings")).click()
     expect(visitor.setting("Top-k")).to_be_disabled()
     expect(visitor.setting("Top-p")).to_be_enabled()

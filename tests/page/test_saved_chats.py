@@ -38,9 +38,9 @@ def test_chats_keep_their_setup_through_a_reload_and_a_restart(serve, new_visito
 
     visitor.on_chat("about moss")
     expect(visitor.replies).to_have_text(["Bye."])
-    expect(visitor.toasts).to_contain_text("There is no model “gone”")
+    expect(visitor.notice).to_contain_text("There is no model “gone”")
     expect(visitor.page.get_by_label("System prompt")).to_have_value("")
-    visitor.toasts.get_by_role("button", name="Close").first.click()
+    visitor.button("Dismiss").click()
 
     visitor.page.get_by_label("Search chats").fill("STUV")
     expect(visitor.chats).to_have_text(["<b>Ferns</b>"])

@@ -29,7 +29,7 @@ def test_it_counts_page_and_api_and_asks_only_while_it_is_shown(server, new_visi
     def reports_after_a_minute():
         page.clock.run_for(60_000)
         page.evaluate("fetch('health')")  # any report that came due was sent before this
-        return sum("component_server" in url for url in visitor.requests)
+        return sum("page/report" in url for url in visitor.requests)
 
     def figure(name):
         return page.get_by_role("group", name=name, exact=True).locator("dd").first
@@ -47,9 +47,9 @@ def test_it_counts_page_and_api_and_asks_only_while_it_is_shown(server, new_visi
     expect(page.get_by_role("region", name="Speed")).to_contain_text("Peak")
     assert KEY not in page.content()
 
-    page.route("**/component_server*/**", lambda route: route.abort())
+    page.route("**/page/report", lambda route: route.abort())
     expect(page.get_by_text("The server does not answer")).to_be_visible()
-    page.unroute("**/component_server*/**")
+    page.unroute("**/page/report")
     expect(page.get_by_text("The server does not answer")).to_be_hidden()
 
     page.get_by_role("tab", name="Chat").click()

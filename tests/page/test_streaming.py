@@ -44,7 +44,7 @@ def test_stop_ends_the_work_and_keeps_the_partial_reply(visit):
 
     # Enter straight after Stop, before the server has answered either that or the request itself.
     visitor.box.evaluate("""box => {
-        const press = (key) => box.dispatchEvent(new KeyboardEvent("keydown", { key }));
+        const press = (key) => box.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
         box.value = "again"; press("Enter"); press("Escape");
         box.value = "short"; press("Enter");
     }""")

@@ -4,7 +4,6 @@ import asyncio
 import json
 import shutil
 import threading
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -19,6 +18,7 @@ from evaluation.steps import spread
 from hosting.admission import Admission
 from hosting.counters import Counters
 from hosting.limits import Limits
+from tests.page.caller import Caller
 from tests.page.site import Model, pool_of, serving_sources
 from tests.support.models import GOLDEN
 from ui import build_page
@@ -33,10 +33,6 @@ def run(tmp_path):
     return folder
 
 
-def add_handlers(page):
-    return [index for index, handler in page.fns.items() if handler.name == "_add_model"]
-
-
 @pytest.mark.parametrize(
     ("arguments", "environment", "handlers"),
     [
@@ -48,20 +44,14 @@ def add_handlers(page):
 )
 def test_only_a_private_page_has_a_handler_that_adds(arguments, environment, handlers):
     page = build_page(pool_of({"a": Model()}), read_settings(arguments, environment))  # built, but never served
-    assert len(add_handlers(page)) == handlers
+    assert ("add" in page.channel.handlers) == handlers
 
 
 def test_a_request_from_elsewhere_adds_nothing():
     with serving_sources(GOLDEN / "qed") as (url, pool), httpx.Client(base_url=url, timeout=60) as client:
-        [index] = [
-            event["id"] for event in client.get("config").json()["dependencies"] if event["api_name"] == "_add_model"
-        ]
 
         def add(headers):
-            session = {"session_hash": uuid.uuid4().hex}
-            event = {"fn_index": index, "data": [], "event_data": {"id": 1, "source": str(GOLDEN / "symbio")}}
-            client.post("gradio_api/queue/join", json=event | session, headers=headers).raise_for_status()
-            return client.get("gradio_api/queue/data", params=session).text
+            return str(Caller(client).call("add", {"source": str(GOLDEN / "symbio")}, headers=headers))
 
         for headers in (
             {"X-Forwarded-For": "127.0.0.1"},

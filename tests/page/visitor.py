@@ -74,8 +74,7 @@ class Visitor:
         self.statistics = page.locator(".reply .statistics")
         self.refusal = page.locator(".composer").get_by_role("alert")
         self.chats = page.locator(".chat-list .title")
-        self.notice = page.locator(".chat-notice")
-        self.toasts = page.locator(".toast-body")
+        self.notice = page.locator(".notices-holder")
 
     def open(self, url):
         self.page.goto(url)

@@ -39,7 +39,7 @@ def use(space, visitor, wanted):
     space.admit(visitor).ask("Name a fern.")
     expect(visitor.statistics).not_to_contain_text("Failed")
     expect(visitor.card).to_contain_text("CPU, native")
-    expect(visitor.toasts).to_have_count(0)  # ZeroGPU makes Gradio's queue one event long, unless told otherwise
+    expect(visitor.notice).to_be_empty()  # ZeroGPU makes Gradio's queue one event long, unless told otherwise
     assert [url for url in visitor.requests if not url.startswith((space.url, "data:", "blob:"))] == []
 
     status, log = space.stop()

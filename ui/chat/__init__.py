@@ -1,5 +1,5 @@
 """The Chat tab."""
 
-from ui.chat.tab import ChatTab
+from ui.chat.tab import chat_tab
 
-__all__ = ["ChatTab"]
+__all__ = ["chat_tab"]

@@ -4,26 +4,20 @@ The conversation is drawn by our own component, not `gr.Chatbot`, which re-inden
 and edits what it shows instead of what was written.
 """
 
+from functools import partial
 from html import escape
 
 import gradio as gr
+from pydantic import Base64Bytes, BaseModel
 
-from engines import GenerationError, ModelPool
-from hosting.conversation import Conversation
+from engines import ModelPool
+from hosting.conversation import Text
+from hosting.limits import Limits
 from hosting.settings import Settings
-from ui.chat.files import MAX_CHATS
-from ui.chat.saved import saved_chat_functions
-from ui.kit.assets import read_assets, scripted_view
+from ui.chat.files import MAX_CHATS, read_chats
+from ui.kit.assets import read_assets, view
 from ui.kit.channel import Call, Channel, Updates
-from ui.kit.jobs import follow
-from ui.kit.setup_panel import SetupPanel
-from ui.kit.turn_view import TurnView
-from ui.kit.turns import TurnRequest, TurnRunner
-
-_SCRIPTS = (
-    *("dom.js", "transcript.js", "composer.js", "setup.js"),
-    *("chat_store.js", "chat_export.js", "chat_list.js", "chat_library.js", "chat.js"),
-)
+from ui.kit.model_panel import model_panel
 
 # kind of model: (heading, examples)
 _WELCOME = {
@@ -48,36 +42,31 @@ _WELCOME = {
 }
 
 
-class ChatTab:
-    def __init__(self, page: gr.Blocks, pool: ModelPool, settings: Settings) -> None:
-        self._pool, self._limits = pool, settings.limits
-        calls = saved_chat_functions(self._limits)
-        files = {"maxBytes": self._limits.upload_bytes, "maxChats": MAX_CHATS}
-        chat = scripted_view(_frame(), read_assets(*_SCRIPTS), calls=calls, given=files, elem_id="chat", render=False)
-        with gr.Row(elem_id="chat-tab", elem_classes="workbench"):
-            with gr.Column(elem_classes=["model-panel", "scrolls"]):
-                self._panel = SetupPanel(page, pool, "chat", chat, "#chat .composer textarea")
-            chat.render()
-        self._panel.refresh_after(Channel(chat).on("submit", TurnRequest, self._reply, self._panel.inputs))
+class _File(BaseModel):
+    name: Text
+    data: Base64Bytes  # an upload would put the file in Gradio's cache, which is served to whoever knows the path
 
-    async def _reply(self, call: Call[TurnRequest]) -> Updates:
-        """Yields {"turn", "setup"} as the reply grows. A failure before any text is a refusal."""
-        link, message = self._panel.link(call.values), call.request.message
-        conversation = Conversation(system=link.system, turns=call.request.conversation.turns)
-        conversation.check(self._limits, message)
-        runner = TurnRunner(self._pool, self._panel.choice(call.values), conversation, message, *call.admit())
-        call.track(reply=runner)
-        view, reply = TurnView(), runner.turn.reply
-        async for _ in follow(runner):
-            if reply.error and not reply.text:
-                raise GenerationError(reply.error)
-            yield {"turn": await view.render_live(runner), "setup": link.setup()}
+
+def chat_tab(channel: Channel, pool: ModelPool, settings: Settings) -> None:
+    channel.on("import", _File, partial(_import, settings.limits), heavy=True)
+    files = {"maxBytes": settings.limits.upload_bytes, "maxChats": MAX_CHATS}
+    chat = view("chat/static/chat.js", _frame(), given=files, elem_id="chat", render=False)
+    with gr.Row(elem_id="chat-tab", elem_classes="workbench"):
+        model_panel(pool.catalog, chat)
+        chat.render()
+
+
+async def _import(limits: Limits, call: Call[_File]) -> Updates:
+    """Nothing is kept here: the browser stores the chats."""
+    chats = read_chats(call.request.data, call.request.name[:100], limits)
+    kept = {"title", "setup", "turns", "joined_messages"}
+    yield {"chats": await call.gather(chat.model_dump(mode="json", include=kept) for chat in chats)}
 
 
 def _frame() -> str:
     """The parts that never change. The scripts fill in the rest."""
     welcomes = "".join(
-        f'<div class="welcome" data-kind="{kind}">{read_assets("logo.svg")}'
+        f'<div class="welcome" data-kind="{kind}">{read_assets("static/logo.svg")}'
         f'<h2 class="headline">{heading}</h2><div class="examples">'
         + "".join(f'<button type="button" class="choice">{escape(example)}</button>' for example in examples)
         + "</div></div>"
@@ -85,6 +74,6 @@ def _frame() -> str:
     )
     return (
         '<div class="chat card"><div class="chat-bar strip"></div><div class="talk">'
-        f'<div class="chat-notice"></div>{welcomes}<div class="transcript"></div><div class="composer"></div></div>'
+        f'{welcomes}<div class="transcript"></div><div class="composer"></div></div>'
         '<aside class="chat-list" aria-label="Saved chats"></aside></div>'
     )

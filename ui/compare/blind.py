@@ -1,8 +1,8 @@
 """Blind battles and their votes. The browser (`static/blind.js`) holds only a battle's token."""
 
+import asyncio
 import logging
 from contextlib import aclosing
-from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -11,12 +11,11 @@ from arena.disguise import Disguise
 from arena.draw import Draw
 from arena.round import SAMPLING, Round
 from arena.votes import Outcome, VoteStore, VoteStoreError
-from engines import ModelPool, RequestError
+from engines import ModelPool
 from hosting.conversation import Text
 from hosting.limits import Limits
 from hosting.offload import offload
-from ui.compare.view import board_script, compare_view
-from ui.kit.channel import Call, Channel, Update, Updates, read_request
+from ui.kit.channel import Call, Channel, Update, Updates
 from ui.kit.jobs import follow
 from ui.kit.turn_view import TurnView
 from ui.kit.turns import ModelChoice, TurnRunner
@@ -30,40 +29,44 @@ class _Request(BaseModel):
     message: Text
 
 
-class _Ballot(BaseModel):
+class _Token(BaseModel):
     battle: Text
+
+
+class _Ballot(_Token):
     outcome: Outcome
 
 
 class Blind:
-    def __init__(self, pool: ModelPool, limits: Limits, votes: VoteStore) -> None:
+    def __init__(self, channel: Channel, pool: ModelPool, limits: Limits, votes: VoteStore) -> None:
         self._limits, self._votes = limits, votes
         self._pool, self._draw, self._battles = pool, Draw(pool), Battles()
-        given = {"remote": any(entry.remote for entry in pool.catalog)}
-        self.view = compare_view("blind", board_script("blind.js"), calls=[self.resume, self.vote], given=given)
-        Channel(self.view).on("submit", _Request, self._play)
+        channel.on("battle", _Request, self._play)
+        channel.on("resume", _Token, self._resume)
+        channel.on("vote", _Ballot, self._vote)
 
-    async def resume(self, token: object) -> dict[str, Any]:
+    async def _resume(self, call: Call[_Token]) -> Updates:
         """The battle as it stands, for a page that was reloaded. A round that the old page left is given up."""
         try:
-            battle = self._battles.find(str(token))
+            battle = self._battles.find(call.request.battle)
         except BattleOverError as error:
-            return {"refusal": str(error), "over": True}
-        battle.writer = None
-        return await self._show(battle)
+            yield {"refusal": str(error), "over": True}
+        else:
+            battle.writer = None
+            yield await self._show(battle)
 
-    async def vote(self, data: object) -> dict[str, Any]:
+    async def _vote(self, call: Call[_Ballot]) -> Updates:
         """Names are given only once the vote is on disk. Voting again changes nothing, and gives the same answer."""
         try:
-            ballot = read_request(_Ballot, data)
-            battle = self._battles.find(ballot.battle)
-            await battle.vote(ballot.outcome, self._votes)
-        except RequestError as error:
-            return {"refusal": str(error), "over": isinstance(error, BattleOverError)}
+            battle = self._battles.find(call.request.battle)
+            await asyncio.shield(battle.vote(call.request.outcome, self._votes))  # whole, even if the visitor leaves
+        except BattleOverError as error:
+            yield {"refusal": str(error), "over": True}
         except VoteStoreError as error:
             log.error("A vote was not saved in %s: %s", self._votes.path, error)
-            return {"refusal": f"Your vote was not saved: {error}. The battle is still open, so you can vote again."}
-        return await self._show(battle)
+            yield {"refusal": f"Your vote was not saved: {error}. The battle is still open, so you can vote again."}
+        else:
+            yield await self._show(battle)
 
     async def _play(self, call: Call[_Request]) -> Updates:
         token, index, message = call.request.battle, call.request.index, call.request.message
@@ -88,9 +91,9 @@ class Blind:
                 yield _shown(round)
         round.finish()
         self._battles.keep(battle)
-        yield _shown(round) | {"done": True, "battle": battle.token}
+        yield _shown(round) | {"battle": battle.token}
 
-    async def _show(self, battle: Battle) -> dict[str, Any]:
+    async def _show(self, battle: Battle) -> Update:
         outcome, sides = battle.outcome, battle.visible(Disguise(self._pool.catalog))
         shown = await offload(lambda: {side: [TurnView().render(turn) for turn in sides[side]] for side in sides})
         return {"outcome": outcome, "sides": shown}
@@ -99,4 +102,4 @@ class Blind:
 def _shown(round: Round) -> Update:
     """The channel sends only a visible change, so the rhythm of updates does not show the hidden progress."""
     turns = {side: TurnView().render(turn, round.progress) for side, turn in round.visible().items()}
-    return {"turns": turns, "done": False}
+    return {"turns": turns}

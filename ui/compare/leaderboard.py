@@ -1,6 +1,5 @@
 """The ratings as a plot and a table. It reads counts of votes, never their conversations."""
 
-import json
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,8 +8,7 @@ from html import escape
 from arena.ratings import CENTRE, Matchup, Rating, rate
 from arena.votes import VoteStore, VoteStoreError
 from engines import Catalog
-from ui.compare.view import compare_view, own_assets
-from ui.kit.calls import heavy_call
+from ui.kit.channel import Call, Channel, Nothing, Updates
 from ui.kit.status import error_html
 
 log = logging.getLogger(__name__)
@@ -25,16 +23,20 @@ _METHOD = (
 
 
 class Leaderboard:
-    def __init__(self, catalog: Catalog, votes: VoteStore) -> None:
+    def __init__(self, channel: Channel, catalog: Catalog, votes: VoteStore) -> None:
         self._catalog, self._votes = catalog, votes
-        compare_view("leaderboard", own_assets("leaderboard.js"), calls=[heavy_call(self.standings)])
+        channel.on("standings", Nothing, self._standings)
 
-    def standings(self, _: object) -> Iterator[str]:
+    async def _standings(self, call: Call[Nothing]) -> Updates:
+        [html] = await call.gather(self._draw())
+        yield {"html": html}
+
+    def _draw(self) -> Iterator[str]:
         try:
-            yield json.dumps(leaderboard_html(self._votes.matchups(), self._catalog))
+            yield leaderboard_html(self._votes.matchups(), self._catalog)
         except VoteStoreError as error:
             log.error("%s cannot be read: %s", self._votes.path, error)
-            yield json.dumps(error_html(f"The votes cannot be read: {error}."))
+            yield error_html(f"The votes cannot be read: {error}.")
 
 
 def leaderboard_html(matchups: Sequence[Matchup], catalog: Catalog) -> str:

@@ -1,5 +1,5 @@
 """The Evaluate tab: score a text, or run a prompt set, on several models."""
 
-from ui.evaluate.tab import EvaluateTab
+from ui.evaluate.tab import evaluate_tab
 
-__all__ = ["EvaluateTab"]
+__all__ = ["evaluate_tab"]

@@ -8,15 +8,16 @@ from evaluation.exports import EXPORTS
 from evaluation.prompt_sets import FORMATS, PromptSet, detect_format, read_prompt_set
 from evaluation.replies import Replies, Reply
 from hosting.limits import LimitError
-from ui.evaluate.controls import Values
-from ui.evaluate.desk import ControlledDesk, Submission
+from ui.evaluate.controls import read_models
+from ui.kit.desk import Desk, Submission
+from ui.kit.links import read_setup
 
 MAX_PROMPTS = 200
 _CELLS_PER_SECOND = 600
 _ENDINGS = {"stop": "Finished", "length": "Reached the limit", "cancelled": "Stopped", "error": "Failed"}
 
 
-class PromptDesk(ControlledDesk[Replies]):
+class PromptDesk(Desk[Replies]):
     mode = "prompts"
 
     def _open(self, text: str, name: str) -> dict[str, str]:
@@ -25,13 +26,16 @@ class PromptDesk(ControlledDesk[Replies]):
         pinned = "" if detect_format(text) == prompt_set.format else prompt_set.format
         return {"remark": f"{name}: {prompt_set.summary}", "format": pinned}
 
-    def _prepare(self, submission: Submission, values: Values) -> tuple[Iterable[Replies], str]:
+    def _prepare(self, submission: Submission) -> tuple[Iterable[Replies], str]:
         if submission.format not in ("", *FORMATS):
             raise RequestError(f"The format must be one of: {', '.join(FORMATS)}.")
-        prompt_set, controls = self._read(submission.text, "The prompt set", submission.format), self._controls
-        sampling, system = controls.sampling(values), controls.system(values)
-        runs = [Replies(entry, prompt_set.cases, sampling, system) for entry in controls.models(values)]
-        return runs, prompt_set.summary
+        prompt_set, setup = (
+            self._read(submission.text, "The prompt set", submission.format),
+            read_setup(submission.fields),
+        )
+        self._limits.check_message(setup.system, "system prompt")
+        models = read_models(submission.models, self._pool.catalog)
+        return [Replies(entry, prompt_set.cases, setup.sampling, setup.system) for entry in models], prompt_set.summary
 
     def _read(self, text: str, name: str, format: str | None) -> PromptSet:
         if len(text) > (most := self._limits.history_characters):
@@ -53,10 +57,9 @@ class PromptDesk(ControlledDesk[Replies]):
                 [{"text": case.prompt, "status": case.details}, *(_cell(run[index], run) for run in runs)]
                 for index, case in enumerate(runs[0].cases)
             ],
+            # With every update, so that a run which is cut short can be downloaded. Only changed lines are sent.
+            "files": {suffix: export(runs).splitlines(keepends=True) for suffix, export in EXPORTS.items()},
         }
-
-    def _conclude(self, runs: Sequence[Replies], submission: Submission) -> dict[str, Any]:
-        return {"files": {suffix: export(runs) for suffix, export in EXPORTS.items()}}
 
 
 def _column(run: Replies) -> dict[str, str]:

@@ -6,20 +6,21 @@ from typing import Any
 
 from evaluation.scoring import Score, Text
 from evaluation.surprise import shared_spans
-from ui.evaluate.controls import Values
-from ui.evaluate.desk import ControlledDesk, Submission, check_length
+from ui.evaluate.controls import read_models, read_window
+from ui.kit.desk import Desk, Submission, check_length
 from ui.kit.status import error_html
 
 _COLUMNS = ("Bits per byte", "Perplexity", "Tokens", "Window")
 
 
-class ScoreDesk(ControlledDesk[Score]):
+class ScoreDesk(Desk[Score]):
     mode = "score"
 
-    def _prepare(self, submission: Submission, values: Values) -> tuple[Iterable[Score], str]:
+    def _prepare(self, submission: Submission) -> tuple[Iterable[Score], str]:
         check_length(submission.text, "This text")
-        text, window = Text.measure(lambda: [submission.text]), self._controls.window(values)
-        return [Score(entry, text, window) for entry in self._controls.models(values)], f"{text.size:,} bytes"
+        text, window = Text.measure(lambda: [submission.text]), read_window(submission.fields)
+        models = read_models(submission.models, self._pool.catalog)
+        return [Score(entry, text, window) for entry in models], f"{text.size:,} bytes"
 
     def _render(self, runs: Sequence[Score]) -> dict[str, Any]:
         return {"chart": _chart(runs)}

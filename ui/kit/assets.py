@@ -1,42 +1,53 @@
-"""Style sheets, scripts and images, and the components that scripts draw."""
+"""Style sheets, ES modules and images, and the components that modules draw. Paths are relative to `ui/`."""
 
+import hashlib
 import json
-from collections.abc import Awaitable, Callable, Sequence
-from functools import wraps
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
+from starlette.responses import Response
 
-STATIC = Path(__file__).parent.with_name("static")
-
-ServerFunction = Callable[..., Awaitable[Any]]
-
-
-def read_assets(*names: str | Path) -> str:
-    """Files in `static/` by name, or others by absolute path, joined."""
-    return "\n".join((STATIC / name).read_text(encoding="utf-8") for name in names)
+ROOT = Path(__file__).parents[1]
 
 
-def scripted_view(
-    template: str, script: str, *, calls: Sequence[ServerFunction] = (), given: object = None, **props: Any
-) -> gr.HTML:
-    """`script` can read `GIVEN`, and await each of `calls` as `server.NAME(data)`."""
-    return gr.HTML(
-        html_template=template,
-        # Not a prop: Gradio wipes a component's props when a handler skips it.
-        js_on_load=f"const GIVEN = {json.dumps(given)};\n{script}",
-        server_functions=[_as_function(call) for call in calls],
-        apply_default_css=False,
-        **props,
-    )
+def read_assets(*paths: str) -> str:
+    return "\n".join((ROOT / path).read_text(encoding="utf-8") for path in paths)
 
 
-def _as_function(method: ServerFunction) -> ServerFunction:
-    """Gradio marks a server function with an attribute, which a bound method cannot take."""
+@cache
+def _modules() -> dict[str, bytes]:
+    """By address. That has a hash of them all in it, so a browser may keep each for good."""
+    sources = {path.relative_to(ROOT).as_posix(): path.read_bytes() for path in sorted(ROOT.rglob("*.js"))}
+    version = hashlib.sha256(b"".join(sources.values())).hexdigest()[:12]
+    return {f"{version}/{path}": source for path, source in sources.items()}
 
-    @wraps(method)
-    async def call(*arguments: Any) -> Any:
-        return await method(*arguments)
 
-    return call
+def module_response(address: str) -> Response:
+    if address not in _modules():
+        return Response(status_code=404)
+    kept = {"Cache-Control": "private, max-age=31536000, immutable"}
+    return Response(_modules()[address], media_type="text/javascript", headers=kept)
+
+
+def module_links() -> str:
+    """For the page's head. Fetched at once, no module waits for another's imports, or fails on a lost connection."""
+    return "".join(f'<link rel="modulepreload" href="page/{address}">' for address in _modules())
+
+
+def imported(module: str) -> str:
+    """A JavaScript expression for the promise of a module."""
+    [address] = (address for address in _modules() if address.partition("/")[2] == module)
+    return f"import(new URL('page/{address}', document.baseURI))"
+
+
+def view(module: str, template: str, *, given: object = None, **options: Any) -> gr.HTML:
+    """A component that calls the module's `start(root, { given, apply })`. `apply` is for `controls.bind`."""
+    arguments = f"element.firstElementChild, {{ given: {json.dumps(given)}, apply: () => trigger('apply') }}"
+    script = f"{imported(module)}.then((module) => module.start({arguments}))"
+    return gr.HTML(html_template=template, js_on_load=script, apply_default_css=False, **options)
+
+
+def placeholder(html: str) -> gr.HTML:
+    return gr.HTML(html, apply_default_css=False, js_on_load=None)

@@ -4,24 +4,24 @@ Everything is in the address, so the server stores nothing and a link works on a
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from itertools import islice
 from typing import Any
-from urllib.parse import quote, urlencode
-
-import gradio as gr
+from urllib.parse import parse_qsl, quote, urlencode
 
 from engines import Catalog, RequestError, Sampling
 from hosting.limits import LimitError
-from ui.kit.sampling_controls import FORMATS, SLIDERS
+from ui.kit.setups import FORMATS, SLIDERS
+from ui.kit.turns import ModelChoice
 
 TABS = ("chat", "compare", "evaluate", "playground", "workshop", "status")
-MAX_MODELS = 8
+MAX_MODELS, MAX_COLUMNS = 8, 4
 MAX_QUERY_CHARACTERS = 8_000  # common proxies refuse a request line of over 8 KB
 
 _MOST_PAIRS = 100  # a guess at a misspelt name is slow
+_VIEWS = ("side-by-side", "blind", "leaderboard")  # of Compare
 _NUMBERS = (*SLIDERS, "seed")
 _NAMES = ("tab", "model", "system", "prompt", "format", *_NUMBERS)
 
@@ -36,9 +36,8 @@ class Link:
     prompt: str = ""
     problems: tuple[str, ...] = ()  # what was left out of a link that was read, and why; the page shows these
 
-    def asks_of(self, tab: str) -> bool:
-        """Whether the link sets anything in `tab`, beyond opening it."""
-        return self.tab == tab and replace(self, problems=()) != Link(tab=tab)
+    def choice(self, catalog: Catalog) -> ModelChoice:
+        return ModelChoice(self.models[0] if self.models else catalog.default.id, self.sampling, self.chat_format)
 
     def setup(self) -> dict[str, Any]:
         """The first model, the system prompt and the settings, by their names in a link. Saved chats keep this."""
@@ -54,20 +53,53 @@ class Link:
         pairs += [(name, value) for name, value in self.setup().items() if name != "model"]
         pairs += [("prompt", self.prompt)] if self.prompt else []
         cut = [(name, str(value)[:MAX_QUERY_CHARACTERS]) for name, value in pairs]  # quoting is slow
-        query = "?" + urlencode(cut, quote_via=quote, errors="replace")
-        if len(query) > MAX_QUERY_CHARACTERS:
-            raise LimitError(
-                f"This link is too long: the limit is {MAX_QUERY_CHARACTERS:,} characters. Shorten the text."
-            )
-        return query
+        return _within_limit("?" + urlencode(cut, quote_via=quote, errors="replace"))
 
 
-def read_link(request: gr.Request, catalog: Catalog | None = None) -> Link:
-    """The link that opened the page. Call it in a `page.load` handler: the address is tidied after those.
+def read_setup(setup: Mapping[str, object], catalog: Catalog | None = None) -> Link:
+    """Settings as the page's controls hold them, read as a link's are. Raises `RequestError`."""
+    link = parse_link(((name, str(value)) for name, value in setup.items() if str(value).strip()), catalog)
+    if link.problems:
+        raise RequestError(" ".join(link.problems))
+    return link
 
-    It never raises. With a catalog, `models` holds only ids that are in it.
-    """
-    return parse_link(request.request.query_params.multi_items() if request.request else (), catalog)
+
+def link_query(tab: str, setups: Sequence[Mapping[str, object]], prompt: str, catalog: Catalog) -> str:
+    """Settings that every model shares are ordinary ones. If they differ, each model gets a `column=` query."""
+    links = [read_setup(setup, catalog) for setup in setups]
+    own = [replace(link, models=()) for link in links]
+    shared = own[0] if own and all(link == own[0] for link in own) else None
+    models = tuple(model for link in links for model in link.models)
+    query = replace(shared or Link(), tab=tab, models=models, prompt=prompt).query()
+    columns = [] if shared else [link.query().partition("&")[2] for link in own]
+    return _within_limit(query + "".join(f"&column={quote(column, safe='=')}" for column in columns))
+
+
+def opening(query: str, catalog: Catalog) -> dict[str, Any]:
+    """What `static/page.js` needs of the link that opened the page. `setups` has one for each model on offer."""
+    pairs = parse_qsl(query[: 2 * MAX_QUERY_CHARACTERS].removeprefix("?"), keep_blank_values=True)[:_MOST_PAIRS]
+    link = parse_link(pairs, catalog)
+    named, columns = ([value for name, value in pairs if name == wanted] for wanted in ("model", "column"))
+    shared, problems = replace(link, models=()).setup(), list(link.problems)
+    setups: list[dict[str, Any]] = []
+    for model, column in zip(named, columns + [""] * len(named), strict=False):
+        if model in catalog and len(setups) < MAX_MODELS:
+            own = parse_link(parse_qsl(column))
+            problems += own.problems
+            setups.append(shared | own.setup() | {"model": catalog[model].id})
+    show = dict(pairs).get("show") if link.tab == "compare" else None
+    if show not in (None, *_VIEWS):
+        show, problems = None, [*problems, f"show must be one of {', '.join(_VIEWS)}."]
+    if link.tab == "compare" and len(setups) > MAX_COLUMNS:
+        setups, problems = setups[:MAX_COLUMNS], [*problems, f"Compare shows at most {MAX_COLUMNS} models."]
+    work = {"setups": setups, "shared": shared, "prompt": link.prompt, "show": show}
+    return {"tab": link.tab, "problems": problems, "work": work | {"named": named} if any(work.values()) else None}
+
+
+def _within_limit(query: str) -> str:
+    if len(query) > MAX_QUERY_CHARACTERS:
+        raise LimitError(f"This link is too long: the limit is {MAX_QUERY_CHARACTERS:,} characters. Shorten the text.")
+    return query
 
 
 def parse_link(pairs: Iterable[tuple[str, str]], catalog: Catalog | None = None) -> Link:

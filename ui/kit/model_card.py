@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from html import escape
 
 from engines import CatalogEntry, ModelInfo, Origin
-from ui.kit.status import error_html
 
 _BASE_MODEL = "A base model continues your text. It was not trained to follow instructions."
 _REMOTE = "This model runs on another server. What you write to it is sent there."
@@ -25,8 +24,8 @@ def card_html(entry: CatalogEntry, info: ModelInfo | None, status: str = "") -> 
         parts.append(
             f'<details class="loaded"><summary>What was loaded</summary>{origins_html(info.origins)}</details>'
         )
-    traits = f'data-kind="{info.kind if info else "unknown"}"{" data-remote" if entry.remote else ""}'
-    return f'<section class="model-card" {traits} aria-label="Model card">{"".join(parts)}{status}</section>'
+    kind = info.kind if info else "unknown"
+    return f'<section class="model-card" data-kind="{kind}" aria-label="Model card">{"".join(parts)}{status}</section>'
 
 
 def origins_html(origins: Sequence[Origin]) -> str:
@@ -36,12 +35,6 @@ def origins_html(origins: Sequence[Origin]) -> str:
         source = origin.source and f"<small>from {escape(origin.source.replace('`', ''))}</small>"
         rows.append(f"<li><small>{origin.part}</small><span>{escape(origin.value)}{mark}{source}</span></li>")
     return f'<ul class="origins">{"".join(rows)}</ul>'
-
-
-def gone_html(model_id: str) -> str:
-    """The card of a model that has left the catalog since the page listed it."""
-    problem = f"{model_id} is no longer here: its checkpoint was removed. Reload the page to see the models that are."
-    return card_html(CatalogEntry(model_id, model_id, ""), None, error_html(problem))
 
 
 def _facts(info: ModelInfo) -> dict[str, str]:

@@ -7,27 +7,23 @@ from html import escape
 from typing import Any, TypedDict
 
 from engines import Progress
-from hosting.conversation import Ending, Reply, Statistics, Turn
+from hosting.conversation import Reply, Statistics, Turn
 from hosting.offload import offload
 from ui.kit.markup import Budget, GrowingMarkdown, exact_block
-from ui.kit.status import error_html, progress_html, working_html
+from ui.kit.status import progress_html, working_html
 from ui.kit.turns import TurnRunner
 
 MOST_REASONINGS = 16  # in one reply; later markers are ordinary text
-_ENDINGS: dict[Ending, str] = {
-    "finished": "Finished",
-    "token_limit": "Reached the token limit",
-    "context_full": "Filled the context",
-    "stopped": "Stopped",
-    "failed": "Failed",
-}
 
 
-class ShownTurn(TypedDict):
-    record: dict[str, Any]
-    blocks: list[str]  # separate, so that Gradio sends and the browser redraws only those that changed
+class Drawing(TypedDict):
+    blocks: list[str]  # separate, so that only those that changed are sent and redrawn
     notices: str
     statistics: str
+
+
+class ShownTurn(Drawing):
+    record: dict[str, Any]
 
 
 class TurnView:
@@ -43,9 +39,11 @@ class TurnView:
         return await offload(lambda: self.render(turn, progress, runner.token_limit), len(turn.reply.text))
 
     def render(self, turn: Turn, progress: Progress | None = None, token_limit: int | None = None) -> ShownTurn:
-        reply = turn.reply
+        return {"record": turn.model_dump(mode="json"), **self.draw(turn.reply, progress, token_limit)}
+
+    def draw(self, reply: Reply, progress: Progress | None = None, token_limit: int | None = None) -> Drawing:
+        """The script adds the reply's ending and error, which a lost connection can also bring about."""
         return {
-            "record": turn.model_dump(mode="json"),
             "blocks": list(self._blocks(reply)),
             "notices": "".join(_notices(reply, progress, token_limit)),
             "statistics": "".join(f"<li>{escape(fact)}</li>" for fact in _facts(reply)),
@@ -89,9 +87,7 @@ def _notices(reply: Reply, progress: Progress | None, token_limit: int | None) -
         yield f'<p class="note">{slid}</p>'
     if token_limit and reply.ending == "token_limit":
         yield f'<p class="note">This server ends a reply after {_count(token_limit, "token")}.</p>'
-    if reply.error:
-        yield error_html(reply.error)
-    elif reply.ending and not reply.text:
+    if reply.ending and not (reply.text or reply.error):
         yield '<p class="note">The model wrote nothing, so later replies will not see this turn.</p>'
 
 
@@ -114,8 +110,6 @@ def _facts(reply: Reply) -> Iterator[str]:
         yield f"{rate:,.{0 if rate >= 10 else 1}f} tokens/s"
     if (wait := statistics.first_token_seconds) is not None:
         yield f"{wait:.2f} s to first token"
-    if reply.ending:
-        yield _ENDINGS[reply.ending]
 
 
 def _count(number: int, noun: str) -> str:

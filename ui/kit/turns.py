@@ -5,10 +5,8 @@ from contextlib import aclosing
 from dataclasses import asdict, dataclass, field
 from functools import partial
 
-from pydantic import BaseModel
-
 from engines import Delta, Engine, Fit, ModelPool, Sampling
-from hosting.conversation import Conversation, Ending, Reply, Text, Turn, size_of
+from hosting.conversation import Conversation, Ending, Reply, Turn, size_of
 from hosting.engine import capped
 from hosting.generation import reply_reserve
 from hosting.offload import offload
@@ -23,13 +21,6 @@ class ModelChoice:
     model_id: str
     sampling: Sampling = field(default_factory=Sampling)
     chat_format: str | None = None
-
-
-class TurnRequest(BaseModel):
-    """Send, retry and edit are all this: a reply to `message`, after `conversation`."""
-
-    conversation: Conversation
-    message: Text
 
 
 class TurnRunner(Job):

@@ -1,6 +1,6 @@
 """The exact prompt that a chat would send. No Gradio here."""
 
-import json
+from typing import Any
 
 from engines import Engine
 from hosting.conversation import Conversation
@@ -9,13 +9,13 @@ from ui.kit.turns import ModelChoice
 from ui.playground.tokens import TokenWriter
 
 
-def describe_prompt(engine: Engine, choice: ModelChoice, conversation: Conversation, message: str) -> str:
-    """As JSON, since Gradio would walk every token on the event loop. Raises `EngineError` where the chat would."""
+def describe_prompt(engine: Engine, choice: ModelChoice, conversation: Conversation, message: str) -> dict[str, Any]:
+    """Raises `EngineError` where the chat would."""
     info, writer = engine.info, TokenWriter(engine, hide_start=False)
     reserve = reply_reserve(info.context_length, choice.sampling.over(info.defaults).max_tokens)
     fit = engine.fit(conversation.prompt_for(message), reserve, chat_format=choice.chat_format)
     ids = engine.prompt_ids(fit.messages, chat_format=choice.chat_format)
-    prompt = {
+    return {
         "model": choice.model_id,
         "text": engine.decode(ids, keep_special=True),
         "tokens": [writer.write(token) | {"control": writer.is_control(token)} for token in ids],
@@ -23,4 +23,3 @@ def describe_prompt(engine: Engine, choice: ModelChoice, conversation: Conversat
         "dropped_messages": fit.dropped_messages,
         "dropped_characters": fit.dropped_characters,
     }
-    return json.dumps(prompt)

@@ -53,7 +53,7 @@ class Continuation(Job):
         return {
             "model": self._choice.model_id,
             "appends": self._appends,  # whether `tokens` follow those that were sent, or replace them
-            # One growing string: Gradio then sends only its new end, and a skipped update loses nothing.
+            # One growing string: only its new end is sent, and the event loop walks no token.
             "tokens": "".join(self._lines),
             "status": "" if self._lines or self.ending else waiting,
             "notes": " ".join(self._notes),

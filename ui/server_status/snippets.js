@@ -1,6 +1,6 @@
 // Programs that call this server, by the name of their client. A key is always read from a variable.
 
-function clientSnippets(address, modelId, needsKey) {
+export function clientSnippets(address, modelId, needsKey) {
   const model = JSON.stringify(modelId);
   const variable = "TERRARIUM_API_KEY";
   const pythonKey = `os.environ["${variable}"]`;

@@ -1,18 +1,39 @@
-// The browser's half of masthead.py.
+// The browser's half of masthead.py, and what belongs to the page as a whole: its address and its height.
+
+import { call } from "../kit/static/channel.js";
+import { copyText, found, iconButton, parseElement, pause, textElement, visiblePart } from "../kit/static/dom.js";
+import "../kit/static/page.js";
 
 const ASK_AGAIN_MS = 1000;
-const masthead = element.querySelector(".masthead");
+
+export function start(masthead, { given }) {
+  if (given.hasAddress) {
+    const place = parseElement('<div class="public-address card" role="group" aria-label="Public address"></div>');
+    masthead.querySelector(".tagline").replaceWith(place);
+    showAddress(place);
+  }
+  if (given.hasLogin) {
+    const button = iconButton("leave", "Log out", { showLabel: true }).replace('type="button"', "");
+    masthead.append(parseElement(`<form method="post" action="logout" title="Log out">${button}</form>`));
+  }
+  keepTabInAddress();
+  if (window !== parent) fitFrame();
+}
 
 async function showAddress(place) {
-  const { url, state } = (await server.public_address().catch(() => null)) ?? { state: "opening" };
+  const { url, state = "opening" } = await call("address");
   if (state === "opening") {
     place.replaceChildren(textElement("span", "one-line", "Opening the public link…"));
-    setTimeout(showAddress, ASK_AGAIN_MS, place);
+    await pause(ASK_AGAIN_MS);
+    showAddress(place);
   } else if (url) {
-    const link = textElement("a", "one-line", url.split("://")[1]);
-    Object.assign(link, { href: url, target: "_blank", title: url });
+    const link = Object.assign(textElement("a", "one-line", url.split("://")[1]), {
+      href: url,
+      target: "_blank",
+      title: url,
+    });
     const copy = parseElement(iconButton("copy", "Copy the public address"));
-    copy.addEventListener("click", () => copyText(url, copy));
+    copy.onclick = () => copyText(url, copy);
     place.replaceChildren(link, copy);
     document.documentElement.dataset.publicAddress = url;
     dispatchEvent(new Event("address-changed"));
@@ -22,14 +43,31 @@ async function showAddress(place) {
   }
 }
 
-if (props.has_address) {
-  const place = parseElement('<div class="public-address card" role="group" aria-label="Public address"></div>');
-  masthead.querySelector(".tagline").replaceWith(place);
-  showAddress(place);
+/** Once a link has been read, the address names only the open tab, so a reload does not apply the link again. */
+async function keepTabInAddress() {
+  const bar = await found("#tabs > .tab-wrapper");
+  const update = () => {
+    const kept = new URLSearchParams(
+      [...new URLSearchParams(location.search)].filter(([name]) => name.startsWith("__")),
+    );
+    const tab = bar.querySelector('[aria-selected="true"]').dataset.tabId;
+    if (tab !== "chat") kept.set("tab", tab);
+    history.replaceState(null, "", location.pathname + (kept.size ? `?${kept}` : ""));
+  };
+  new MutationObserver(update).observe(bar, { subtree: true, attributeFilter: ["aria-selected"] });
+  update();
 }
-if (props.has_login) {
-  const button = iconButton("leave", "Log out", { showLabel: true });
-  const form = parseElement(`<form method="post" action="logout" title="Log out">${button}</form>`);
-  form.firstChild.type = "submit";
-  masthead.append(form);
+
+/** A frame that sizes itself to its content, as a Space's does, is no measure of the screen. What shows of it is. */
+function fitFrame() {
+  const { style } = document.documentElement;
+  let width = innerWidth;
+  const measure = async () => {
+    if (width !== (width = innerWidth)) style.removeProperty("--window");
+    const { top, bottom } = await visiblePart();
+    const clipped = top === 0 && bottom > 0 && bottom < Math.min(innerHeight, document.body.offsetHeight) - 1;
+    if (clipped && !style.getPropertyValue("--window")) style.setProperty("--window", `${bottom}px`);
+  };
+  addEventListener("resize", measure);
+  measure();
 }

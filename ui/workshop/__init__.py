@@ -1,5 +1,5 @@
 """The Workshop tab: follow a training run, check a model, or add one."""
 
-from ui.workshop.tab import WorkshopTab
+from ui.workshop.tab import workshop_tab
 
-__all__ = ["WorkshopTab"]
+__all__ = ["workshop_tab"]

@@ -5,17 +5,15 @@ from html import escape
 
 from pydantic import BaseModel
 
-from engines import CatalogEntry, EngineError, ModelPool
+from engines import CatalogEntry, ModelPool, RequestError
 from hosting.conversation import Text
-from hosting.limits import Limits
 from hosting.privacy import comes_from_host
-from ui.evaluate.desk import UPDATE_SECONDS, desk_view
 from ui.kit.channel import Call, Channel, Updates
+from ui.kit.desk import UPDATE_SECONDS
 from ui.kit.links import Link
 from ui.kit.model_card import card_html
-from ui.kit.status import error_html, progress_html
+from ui.kit.status import progress_html
 from ui.workshop.additions import Addition
-from ui.workshop.assets import STATIC
 
 _NOT_THE_HOST = (
     "Models can be added only on the machine that runs Terrarium, at its own address, with no proxy or tunnel between. "
@@ -31,26 +29,20 @@ class _Request(BaseModel):
 class AddPanel:
     mode = "add"
 
-    def __init__(self, pool: ModelPool, limits: Limits) -> None:
+    def __init__(self, channel: Channel, pool: ModelPool) -> None:
         self._pool = pool
-        panel = desk_view(self.mode, STATIC, pool, limits)
-        self.submitted = Channel(panel).on("submit", _Request, self._add_model)
+        channel.on(self.mode, _Request, self._add_model)
 
     async def _add_model(self, call: Call[_Request]) -> Updates:
-        """Yields {"html"}, the last time with "done", and with "added" if the model is on offer."""
-        if not (call.visitor.request and comes_from_host(call.visitor.request.headers)):
-            yield {"html": error_html(_NOT_THE_HOST), "done": True}
-            return
+        if not comes_from_host(call.headers):
+            raise RequestError(_NOT_THE_HOST)
         addition = Addition(self._pool, call.request.source)
         # On a thread, which ends its work even if the visitor leaves.
         work = asyncio.ensure_future(asyncio.to_thread(addition.complete))
         while not work.done():
             yield {"html": progress_html(addition.progress)}
             await asyncio.wait([work], timeout=UPDATE_SECONDS)
-        try:
-            yield {"html": self._welcome(work.result(), addition.is_new), "added": True, "done": True}
-        except EngineError as error:
-            yield {"html": error_html(str(error)), "done": True}
+        yield {"html": self._welcome(work.result(), addition.is_new)}
 
     def _welcome(self, entry: CatalogEntry, is_new: bool) -> str:
         links = "".join(

@@ -9,24 +9,23 @@ from typing import Any
 from engines import Finding, ModelPool
 from evaluation.checkups import Checkup
 from hosting.limits import Limits
-from ui.evaluate.controls import Values
-from ui.evaluate.desk import Desk, Submission, check_length
+from ui.kit.channel import Channel
+from ui.kit.desk import Desk, Submission, check_length
 from ui.kit.model_card import origins_html
 from ui.kit.status import error_html, progress_html, working_html
-from ui.workshop.assets import STATIC
 
 _LABELS = {"fail": "Failed", "warn": "Warning", "pass": "Passed", "skip": "Skipped"}
 
 
 class CheckupDesk(Desk[Checkup]):
-    mode, folder = "checkup", STATIC
+    mode = "checkup"
 
-    def __init__(self, pool: ModelPool, limits: Limits) -> None:
-        super().__init__(pool, limits)
+    def __init__(self, channel: Channel, pool: ModelPool, limits: Limits) -> None:
+        super().__init__(channel, pool, limits)
         # One at a time over all visitors, since a checkup may load a second copy of its model.
         self._examiner = ThreadPoolExecutor(1, "terrarium-checkup")
 
-    def _prepare(self, submission: Submission, values: Values) -> tuple[Iterable[Checkup], str]:
+    def _prepare(self, submission: Submission) -> tuple[Iterable[Checkup], str]:
         check_length(submission.text, "This text")
         entry = self._pool.catalog[submission.fields.get("model") or self._pool.catalog.default.id]
         text = submission.text if submission.text.strip() else None

@@ -8,10 +8,9 @@ from typing import Any
 from engines import RequestError
 from evaluation.scoring import Text
 from evaluation.steps import StepTrial, spread, step_trials
-from ui.evaluate.controls import Values, read_sampling
-from ui.evaluate.desk import Desk, Submission, check_length
+from ui.kit.desk import Desk, Submission, check_length
+from ui.kit.links import read_setup
 from ui.kit.status import error_html
-from ui.workshop.assets import STATIC
 from ui.workshop.step_plot import plot_html
 
 MAX_STEPS = 24
@@ -20,14 +19,14 @@ _STATES = {"waiting": "Waiting", "loading": "Loading", "running": "Scoring", "st
 
 
 class RunDesk(Desk[StepTrial]):
-    mode, folder = "run", STATIC
+    mode = "run"
 
-    def _prepare(self, submission: Submission, values: Values) -> tuple[Iterable[StepTrial], str]:
+    def _prepare(self, submission: Submission) -> tuple[Iterable[StepTrial], str]:
         fields, catalog = submission.fields, self._pool.catalog
         check_length(submission.text, "This text")
         self._limits.check_message(prompt := fields.get("prompt", ""), "prompt")
         text = Text.measure(lambda: [submission.text])
-        sampling = read_sampling({name: fields.get(name) for name in _NUMBERS})
+        sampling = read_setup({name: fields.get(name, "") for name in _NUMBERS}).sampling
         sampling = replace(sampling, seed=sampling.seed or 0)
 
         catalog.refresh()
@@ -45,7 +44,7 @@ class RunDesk(Desk[StepTrial]):
         # The steps share a tokenizer, so they share this warning, and can still be compared with one another.
         warning = next((trial.warning for trial in runs if trial.warning), None)
         return {
-            "plot": plot_html(points, numbers) + (f'<p class="note">{escape(warning)}</p>' if warning else ""),
+            "step-plot": plot_html(points, numbers) + (f'<p class="note">{escape(warning)}</p>' if warning else ""),
             "steps": "".join(_step(trial, scores.get(trial), best=trial is best) for trial in runs),
         }
 

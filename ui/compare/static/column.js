@@ -1,74 +1,50 @@
-// One column of the side-by-side view: a model, the settings that the visitor gave it, and a conversation.
+// One column of the side-by-side view: a lane of the `Exchange`, with its model's controls.
 
-class Column {
-  #about = { card: "", defaults: {}, formats: [], unsupported: {} }; // from the server's `describe`
+import { chooseOption, iconButton, morphContent, onAction, parseElement, setOptions } from "../../kit/static/dom.js";
+import { offer, onOffer } from "../../kit/static/page.js";
+import { READS_ALONE, Setup } from "../../kit/static/setup.js";
+import { Transcript } from "../../kit/static/transcript.js";
+import { ColumnSettings } from "./column_settings.js";
 
-  /** Each of `actions` gets this column first. */
-  constructor({ model, settings }, offer, actions) {
-    const own = Object.fromEntries(Object.entries(actions).map(([name, act]) => [name, act.bind(null, this)]));
+export class Column {
+  /** `actions` has `changed()` and `remove(column)`. */
+  constructor({ setup, turns = [], editing = null }, exchange, actions) {
     this.element = parseElement(`<section class="column-of">
       <header class="wrapping">
         <span class="letter tinted"></span><select class="text-box"></select>
-        ${iconButton("stop", "Stop this column")}${iconButton("remove", "Remove column", { icon: "close" })}
-        <p class="summary caption one-line"></p>
+        ${iconButton("halt", "Stop this column", { icon: "stop" })}${iconButton("remove", "Remove column", { icon: "close" })}
+        <p class="summary caption one-line"></p><p class="note"></p>
       </header>
-      <div class="settings scrolls"></div><div class="about"></div><div class="transcript"></div>
+      <div class="settings scrolls"></div><div class="about"></div><div></div>
     </section>`);
-    this.select = this.#part("header select");
-    this.select.append(...offer.models.map(([id, name]) => new Option(name, id)));
-    chooseOption(this.select, model);
-    this.select.addEventListener("change", () => own.choose());
-    onAction(this.#part("header"), own);
-    this.settings = settings;
-    this.controls = new ColumnSettings(this.#part(".settings"), offer.sliders, own);
-    this.transcript = new Transcript(this.#part(".transcript"), own);
+    this.setup = new Setup(setup, actions.changed);
+    this.select = this.#part("select");
+    this.select.onchange = () => this.setup.set("model", this.select.value);
+    onOffer(() => setOptions(this.select, offer.models, this.setup.model));
+    onAction(this.#part("header"), {
+      halt: () => exchange.channel.stop(this.name),
+      remove: () => actions.remove(this),
+    });
+    this.controls = new ColumnSettings(this.#part(".settings"), this.setup, exchange.undo);
+    this.transcript = Object.assign(new Transcript(this.element.lastElementChild, exchange.actionsFor(this)), {
+      editing,
+    });
+    this.transcript.show(turns);
   }
 
-  get model() {
-    return this.select.value;
-  }
-
-  get setup() {
-    return { model: this.model, settings: this.#honoured };
-  }
-
-  /** The settings over the model's defaults. */
-  get values() {
-    return { ...this.#about.defaults, ...this.settings };
-  }
-
-  /** The settings that a remote model's server does not take are kept for the next model, but not sent. */
-  get #honoured() {
-    return Object.fromEntries(Object.entries(this.settings).filter(([name]) => !this.#about.unsupported[name]));
-  }
-
-  /** A model's own defaults and facts are known once it has loaded, so ask again after a reply. */
-  async describe() {
-    const { model } = this;
-    const about = await server.describe(model).catch(() => null);
-    if (!about || model !== this.model) return;
-    this.#about = about;
-    this.#part(".about").innerHTML = about.card;
-  }
-
-  show(name, busy) {
-    this.name = name;
-    this.element.ariaLabel = `Column ${name}`;
-    this.select.ariaLabel = `Model ${name}`;
+  showSetup(name) {
+    [this.name, this.element.ariaLabel, this.select.ariaLabel] = [name, `Column ${name}`, `Model ${name}`];
     this.#part(".letter").textContent = name;
-    this.controls.show({ ...this.#about.defaults, ...this.#honoured }, this.#about);
-    const summary = this.#part(".summary");
-    const changed = (setting) => this.controls.values[setting] !== this.#about.defaults[setting];
-    const leftOut = Object.keys(this.#about.unsupported).filter((setting) => setting in this.settings);
-    const where = this.#about.remote ? "On another server · " : ""; // the card says so only until the first reply
-    summary.textContent = summary.title = where + this.controls.summary(changed, leftOut);
-    this.showProgress(busy);
+    chooseOption(this.select, this.setup.model);
+    morphContent(this.#part(".about"), this.setup.about.card);
+    this.controls.show();
+    this.#part(".summary").textContent = this.#part(".summary").title = this.controls.summary();
   }
 
   showProgress(busy) {
-    this.transcript.busy = busy;
-    const reply = this.transcript.turns.at(-1)?.record.reply;
-    this.#part('header [data-action="stop"]').hidden = !reply || Boolean(reply.ending);
+    const [{ turns }, { format, system }] = [this.transcript, this.setup.values];
+    this.#part("header .note").textContent = format === "continue" && (system || turns.length > 1) ? READS_ALONE : "";
+    this.#part('[data-action="halt"]').hidden = !busy || turns.at(-1)?.reply.ending !== null;
     this.#part('[data-action="remove"]').disabled = busy;
   }
 

@@ -1,8 +1,11 @@
-// A column's controls. They only show values and report changes; side_by_side.js decides which columns take them.
+// A column's controls. Gradio's own cannot be added and removed with their column, except by asking the server.
 
-class ColumnSettings {
-  /** `sliders` is SLIDERS of sampling_controls.py. `actions` has `set(name, value)` and `reset()`. */
-  constructor(root, sliders, actions) {
+import { setOptions } from "../../kit/static/dom.js";
+import { sliders } from "../../kit/static/page.js";
+import { UNSUPPORTED } from "../../kit/static/setup.js";
+
+export class ColumnSettings {
+  constructor(root, setup, undo) {
     const slider = ([name, { label, lowest, highest, step }]) => {
       const field = `name="${name}" min="${lowest}" max="${highest}" step="${step}"`;
       return `<div class="setting">
@@ -13,59 +16,52 @@ class ColumnSettings {
     };
     root.innerHTML = `
       <label class="setting wide">System prompt
-        <textarea class="text-box" name="system" rows="1" dir="auto"
-          placeholder="Optional: how to behave"></textarea></label>
+        <textarea class="text-box" name="system" rows="1" dir="auto" placeholder="Optional: how to behave"></textarea></label>
       ${Object.entries(sliders).map(slider).join("")}
       <label class="setting">Seed <input class="text-box" name="seed" placeholder="Random" autocomplete="off"></label>
-      <label class="setting wide" hidden>Prompt format <select class="text-box" name="chat_format"></select></label>
+      <label class="setting wide" hidden>Prompt format <select class="text-box" name="format"></select></label>
       <button type="button" class="choice">Reset to defaults</button>`;
-    Object.assign(this, { root, sliders });
-
-    root.querySelector("button").addEventListener("click", () => actions.reset());
-    root.addEventListener("input", ({ target }) => {
-      const limits = sliders[target.name];
-      if (!limits) return actions.set(target.name, target.value);
-      if (Number.isNaN(target.valueAsNumber)) return; // half typed
-      const number = Math.min(Math.max(target.valueAsNumber, limits.lowest), limits.highest);
-      actions.set(target.name, limits.step === 1 ? Math.round(number) : number);
+    Object.assign(this, { root, setup });
+    root.lastElementChild.onclick = () => (setup.leader ?? setup).reset(undo);
+    root.addEventListener("input", ({ target: { name, value, valueAsNumber } }) => {
+      if (name in sliders && Number.isNaN(valueAsNumber)) return; // half typed
+      ((name !== "format" && setup.leader) || setup).set(name, name in sliders ? valueAsNumber : value);
     });
-    root.addEventListener("focusout", ({ target }) => target.name && (target.value = this.values[target.name] ?? ""));
+    root.addEventListener("focusout", ({ target }) => target.name && (target.value = setup.values[target.name] ?? ""));
   }
 
-  /** `formats` is a list of [name, label]. `unsupported` has the reason for each control that is disabled. */
-  show(values, { formats, unsupported }) {
-    this.values = values;
-    const format = this.root.querySelector("select");
-    if (JSON.stringify(formats) !== this.formats) {
-      format.replaceChildren(...formats.map(([name, label]) => new Option(label, name)));
-      this.formats = JSON.stringify(formats);
-    }
-    format.parentElement.hidden = formats.length < 2;
+  show() {
+    const [{ values, about }, format] = [this.setup, this.root.querySelector("select")];
+    if (about.formats !== this.formats) setOptions(format, (this.formats = about.formats));
+    format.parentElement.hidden = about.formats.length < 2;
     for (const field of this.root.querySelectorAll("[name]")) {
       if (field !== document.activeElement) field.value = values[field.name] ?? "";
-      field.disabled = field.name in unsupported;
-      field.title = unsupported[field.name] ?? "";
+      field.disabled = about.unsupported.includes(field.name);
+      field.title = field.disabled ? UNSUPPORTED : "";
       if (field.type !== "range") continue;
-      const hint = field.disabled ? "not on its server" : this.sliders[field.name].hint;
-      field.parentElement.querySelector("small").textContent = hint;
+      field.parentElement.querySelector("small").textContent = field.disabled
+        ? "not on its server"
+        : sliders[field.name].hint;
       field.style.setProperty("--filled", `${(100 * (field.value - field.min)) / (field.max - field.min)}%`);
     }
   }
 
   /** One line that tells columns apart while their controls are folded away. */
-  summary(changed, leftOut) {
-    const { temperature, max_tokens, seed, system } = this.values;
-    if (temperature === undefined) return "";
-    const others = Object.keys(this.sliders).filter((name) => changed(name) && !/temperature|max_tokens/.test(name));
-    return [
-      `Temperature ${temperature}`,
-      `up to ${max_tokens} tokens`,
-      ...others.map((name) => `${this.sliders[name].label.toLowerCase()} ${this.values[name]}`),
-      seed && `seed ${seed}`,
-      ...leftOut.map((name) => `without ${this.sliders[name]?.label.toLowerCase() ?? name}`),
-      system?.trim() && "system prompt",
-    ]
-      .filter(Boolean)
-      .join(" · ");
+  summary() {
+    const { values, about, remote, leftOut } = this.setup;
+    if (!about.card) return "";
+    const label = (name) => sliders[name]?.label.toLowerCase() ?? name;
+    const others = Object.keys(sliders).filter(
+      (name) => values[name] !== about.defaults[name] && !/temperature|max_tokens/.test(name),
+    );
+    const parts = [
+      remote && "On another server", // the card says so only until the first reply
+      "temperature" in values && `Temperature ${values.temperature} · up to ${values.max_tokens} tokens`,
+      ...others.map((name) => `${label(name)} ${values[name]}`),
+      values.seed && `seed ${values.seed}`,
+      ...leftOut.map((name) => `without ${label(name)}`),
+      values.system?.trim() && "system prompt",
+    ];
+    return parts.filter(Boolean).join(" · ");
   }
 }

@@ -1,13 +1,17 @@
 // The prompt-set desk. Every cell is plain text, exactly as it was written.
 
+import { Desk } from "../../kit/static/desk.js";
+import { copyText, download, iconButton, morph, onAction, parseElement, textElement } from "../../kit/static/dom.js";
+
 const EXAMPLE = `What is the capital of Australia?
 Write one sentence about a snail.
 Translate "good morning" into French.
 The three primary colours are`;
-const DOWNLOADS = { csv: ["CSV", "text/csv"], jsonl: ["JSON Lines", "application/jsonl"] };
+const DOWNLOADS = { csv: "CSV", jsonl: "JSON Lines" };
 const PARTS = ["text", "problem", "note", "status"];
 
-const [table, downloads] = [element.querySelector("table"), element.querySelector(".downloads")];
+const root = document.querySelector('[data-mode="prompts"]');
+const table = root.querySelector("table");
 let files;
 
 function showReplies(results) {
@@ -16,7 +20,6 @@ function showReplies(results) {
   fillRows(table.tBodies[0], results.rows, names);
   table.style.setProperty("--models", results.columns.length);
   files = results.files;
-  for (const button of downloads.children) button.disabled = !files;
 }
 
 /** Only what has changed is touched, so that selections and scroll positions survive streaming. */
@@ -46,19 +49,16 @@ function newCell(heading, column) {
   return cell;
 }
 
-table.addEventListener("click", ({ target }) => {
-  const button = target.closest("button");
-  if (button) copyText(button.closest("td").querySelector(".text").textContent, button);
-});
+onAction(table, { copy: (button) => copyText(button.closest("td").querySelector(".text").textContent, button) });
 
-for (const [suffix, [label, type]] of Object.entries(DOWNLOADS)) {
-  const button = downloads.appendChild(parseElement(iconButton("download", label, { showLabel: true })));
-  button.ariaLabel = `Download ${label}`;
-  button.addEventListener("click", () => {
-    const href = URL.createObjectURL(new Blob([files[suffix]], { type }));
-    Object.assign(document.createElement("a"), { href, download: `replies.${suffix}` }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+for (const [suffix, label] of Object.entries(DOWNLOADS)) {
+  const button = root
+    .querySelector(".downloads")
+    .appendChild(parseElement(iconButton("export", label, { showLabel: true })));
+  Object.assign(button, {
+    ariaLabel: `Download ${label}`,
+    onclick: () => download(`replies.${suffix}`, files[suffix]),
   });
 }
 
-new Desk({ mode: "prompts", verb: "Run", example: EXAMPLE, show: showReplies });
+export const promptDesk = new Desk(root, { verb: "Run", example: EXAMPLE, show: showReplies });

@@ -1,5 +1,8 @@
 // The scoring desk: the server draws the chart, and the text is coloured here, for whichever models are switched on.
 
+import { Desk } from "../../kit/static/desk.js";
+import { morphContent, textElement } from "../../kit/static/dom.js";
+
 const EXAMPLE = `A terrarium is a small garden in a closed glass case. Water rises from the soil by day, gathers on the glass and runs back down at night, so the plants can live for years without being watered.
 
 def days_until_dry(water_ml, loss_per_day):
@@ -10,21 +13,24 @@ Un terrarium fermé ne demande presque aucun entretien. 苔は湿った場所を
 // The bits at which a colour is at full strength: of one model's surprise, and of the gap between models.
 const [FULL_SURPRISE, FULL_GAP] = [16, 8];
 
+const root = document.querySelector('[data-mode="score"]');
 const [surprise, legend, coloured, readout] = [".surprise", ".legend", ".coloured", ".readout"].map((selector) =>
-  element.querySelector(selector),
+  root.querySelector(selector),
 );
 let shown = { models: [], spans: [] };
 let chosen = -1; // the span in the readout
 
 function showScores(results) {
-  morphContent(element.querySelector(".chart"), results.chart);
+  morphContent(root.querySelector(".chart"), results.chart);
   surprise.hidden = !results.spans?.length;
   if (surprise.hidden) return;
   shown = results;
   legend.replaceChildren(
     ...shown.models.map((model) => Object.assign(swatch("button", model), { type: "button", ariaPressed: "true" })),
   );
-  coloured.replaceChildren(...shown.spans.map(([text], index) => Object.assign(textElement("span", "", text), { index })));
+  coloured.replaceChildren(
+    ...shown.spans.map(([text], index) => Object.assign(textElement("span", "", text), { index })),
+  );
   paint();
   describe(-1);
 }
@@ -80,4 +86,4 @@ coloured.addEventListener("keydown", (event) => {
   coloured.children[next].scrollIntoView({ block: "nearest" });
 });
 
-new Desk({ mode: "score", verb: "Score", example: EXAMPLE, show: showScores });
+export const scoreDesk = new Desk(root, { verb: "Score", example: EXAMPLE, show: showScores });

@@ -1,6 +1,9 @@
 // One token's probability and the alternatives to it.
 
-class Inspector {
+import { iconButton, parseElement, textElement } from "../../kit/static/dom.js";
+import { LIKELIHOODS, likelihood, percentage, tokenLabel } from "./tokens.js";
+
+export class Inspector {
   /** `actions` has `choose(tokenIndex)` and `branch(tokenIndex, token)`. */
   constructor(root, actions) {
     this.root = root;
@@ -9,7 +12,7 @@ class Inspector {
       <p class="hint">Choose a coloured token to see what else the model considered.</p>
       <div class="chosen-token" hidden>
         <header><h3 class="caption"></h3>
-          ${iconButton("previous", "Previous token")}${iconButton("next", "Next token")}</header>
+          ${iconButton("previous", "Previous token", { repeats: true })}${iconButton("next", "Next token", { repeats: true })}</header>
         <div class="parts wrapping" role="group" aria-label="Tokens of this character"></div>
         <p class="hint"></p>
         <ol aria-label="Alternatives"></ol>

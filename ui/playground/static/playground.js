@@ -1,238 +1,180 @@
-// The Playground's Text view. Gradio runs this with `element`, `props`, `trigger` and `watch` in scope.
+// The Playground's Text view.
 
-const STORAGE_KEY = "terrarium.playground";
-const DRAFT_VERSION = 1;
-const UNDO_STEPS = 50;
-const LOST = "The request did not complete. Try again.";
-const ENDINGS = {
-  finished: "Finished",
-  token_limit: "Reached the token limit",
-  context_full: "Filled the context",
-  stopped: "Stopped",
-  failed: "Failed",
-};
+import { Channel } from "../../kit/static/channel.js";
+import { copyText, counted, iconButton, morphContent, onAction, textElement } from "../../kit/static/dom.js";
+import { post, receive } from "../../kit/static/mail.js";
+import { showProblem } from "../../kit/static/notices.js";
+import { nameOf } from "../../kit/static/page.js";
+import { modelPanel } from "../../kit/static/panel.js";
+import { Store } from "../../kit/static/store.js";
+import { ENDINGS } from "../../kit/static/transcript.js";
+import { Undo } from "../../kit/static/undo.js";
+import { Inspector } from "./inspector.js";
+import { TextView } from "./text_view.js";
+
 const EXAMPLES = ["Once upon a time, at the edge of a forest,", "The capital of France is", "def fibonacci(n):"];
 
-const root = element.querySelector(".playground");
-root.innerHTML = `
-  <div class="page scrolls"></div>
-  <aside class="inspector scrolls" aria-label="Token"></aside>
-  <div class="examples wrapping">
-    ${EXAMPLES.map((example) => `<button type="button" class="choice">${example}</button>`).join("")}
-  </div>
-  <div class="controls wrapping">
-    <p class="note" role="status" hidden></p><p class="problem" role="alert" hidden></p>
-    <button type="button" class="main primary" data-action="continue" title="Ctrl+Enter">Continue</button>
-    <button type="button" class="main primary" data-action="stop" title="Esc">Stop</button>
-    ${iconButton("inspect", "Inspect", { showLabel: true })}
-    ${iconButton("undo", "Undo")}${iconButton("redo", "Redo")}${iconButton("copy", "Copy text")}
-    ${iconButton("clear", "Clear text")}
-    <div class="figures statistics"></div>
-  </div>`;
-const control = (action) => root.querySelector(`.controls [data-action="${action}"]`);
-control("inspect").title = "Colour the text without continuing it";
+export async function start(root, { given: remoteNote, apply }) {
+  const [store, channel, history] = [new Store("playground"), new Channel(root), new Undo()];
+  const setupChanged = () => (report(), root.dispatchEvent(new Event("setup-changed", { bubbles: true })));
+  const setup = await modelPanel("playground", { store, apply, prompt: () => view.text, changed: setupChanged });
+  root.innerHTML = `
+    <div class="page scrolls"></div>
+    <aside class="inspector scrolls" aria-label="Token"></aside>
+    <div class="examples wrapping">${EXAMPLES.map((text) => `<button type="button" class="choice" data-action="example">${text}</button>`).join("")}</div>
+    <div class="controls wrapping">
+      <p class="note" role="status"></p><p class="problem" role="alert"></p>
+      <button type="button" class="main primary" data-action="send" title="Ctrl+Enter">Continue</button>
+      <button type="button" class="main primary" data-action="stop" title="Esc">Stop</button>
+      ${iconButton("inspect", "Inspect", { showLabel: true })}${iconButton("undo", "Undo")}${iconButton("redo", "Redo")}
+      ${iconButton("copy", "Copy text")}${iconButton("clear", "Clear text")}
+      <div class="figures statistics"></div>
+    </div>`;
+  const control = (action) => root.querySelector(`.controls [data-action="${action}"]`);
+  control("inspect").title = "Colour the text without continuing it";
 
-let source = null; // { model, scored } while the view's tokens are the whole text, and null once it is edited
-let tokensModel = null; // whose ids the view's tokens are, edited or not
-let setup = null; // of the last request, kept through a reload
-let request = null; // the one in flight
-let lastId = 0;
-let chosen = null;
-let remote = false; // whether the chosen model is, which leaves nothing to do here
-const [past, future] = [[], []];
+  let source = null; // { model, scored } while the view's tokens are the whole text, and null once it is edited
+  let tokensModel = null; // whose ids the view's tokens are, edited or not
+  let deleting = null; // whether the current run of edits deletes; null when there is none
+  let chosen = null;
+  let state = {}; // of the last request
 
-const view = new TextView(root.querySelector(".page"), {
-  beforeEdit: () => (source || future.length) && checkpoint(),
-  edited: () => {
-    source = null;
-    choose(null);
-    report({});
-  },
-  choose,
-});
-const inspector = new Inspector(root.querySelector(".inspector"), {
-  choose,
-  branch: (index, token) => {
-    const tokens = [...view.tokens.slice(0, index), token];
-    interrupt(() => run(true, { tokens, source: { model: tokensModel, scored: true } }));
-  },
-});
-const panel = new SetupChannel(({ linked, prompt }) => {
-  if (linked && prompt) replace({ tail: prompt });
-});
+  const view = new TextView(root.querySelector(".page"), {
+    beforeEdit: (deletes) => deletes !== deleting && (checkpoint(), (deleting = deletes)),
+    edited: () => ((source = null), choose(null), report({})),
+    choose,
+  });
+  const inspector = new Inspector(root.querySelector(".inspector"), {
+    choose,
+    branch: (index, token) =>
+      run(true, { tokens: [...view.tokens.slice(0, index), token], source: { model: tokensModel, scored: true } }),
+  });
 
-const actions = {
-  continue: () => (!request || request.stopping) && interrupt(() => run(true)),
-  inspect: () => interrupt(() => run(false)),
-  stop: () => request && interrupt(() => {}),
-  undo: () => interrupt(() => travel(past, future)),
-  redo: () => interrupt(() => travel(future, past)),
-  copy: (button) => copyText(view.text, button),
-  clear: () => interrupt(() => replace({})),
-};
-
-function draft() {
-  return { tokens: view.tokens, tail: view.tail, source, model: tokensModel };
-}
-
-function show({ tokens = [], tail = "", source: from = null, model = from?.model }) {
-  [source, tokensModel] = [from, model];
-  view.show(tokens, tail);
-  choose(chosen < tokens.length ? chosen : null);
-}
-
-function checkpoint(saved = draft()) {
-  past.push(saved);
-  past.splice(0, past.length - UNDO_STEPS);
-  future.length = 0;
-}
-
-function replace(next) {
-  checkpoint();
-  chosen = null;
-  show(next);
-  report({});
-}
-
-function travel(from, to) {
-  if (!from.length) return;
-  to.push(draft());
-  show(from.pop());
-  report({});
-}
-
-function choose(index, { reveal = false } = {}) {
-  chosen = index;
-  const span = view.mark(index);
-  if (reveal) span?.scrollIntoView({ block: "nearest" });
-  inspector.show(view.tokens, index, view.pieceOf(index));
-}
-
-/** Score the text, and with `write` continue it. `start` first takes the text's place, until the request is refused. */
-function run(write, start) {
-  if (remote) return;
-  const before = draft();
-  if (start) show(start);
-  else view.showEnd();
-  request = { id: ++lastId, before, write, read: 0, started: false, stopping: false, changed: Boolean(start) };
-  report({ status: '<div class="working">Sending…</div>' });
-  const ids = source && view.tokens.map((token) => token.id);
-  trigger("submit", { id: request.id, write, passage: { text: view.text, ids, ...source } });
-}
-
-/** Run `next` once nothing is being written, stopping what is. */
-function interrupt(next) {
-  if (!request) return panel.whenSet(next);
-  if (request.started && !request.stopping) trigger("stop");
-  Object.assign(request, { stopping: true, next });
-}
-
-function update(state) {
-  // A Stop that overtook its request would find nothing to stop, so an early one waits until now.
-  if (!request.started && request.stopping) trigger("stop");
-  request.started = true;
-  setup = state.setup;
-  const tokens = state.tokens.slice(request.read).split("\n").slice(0, -1).map((line) => JSON.parse(line));
-  if (tokens.length) {
-    if (request.read || state.appends) view.append(tokens);
-    else {
-      chosen = null;
-      show({ tokens, source: { model: state.model, scored: true } });
-      view.showEnd();
-    }
-    Object.assign(request, { read: state.tokens.length, changed: true });
-    inspector.count = view.tokens.length;
+  function draft() {
+    return { tokens: view.tokens, tail: view.tail, source, model: tokensModel };
   }
-  if (state.ending) finish(state);
-  else report(state);
-}
 
-function refuse(error) {
-  show(request.before);
-  Object.assign(request, { changed: false, next: null });
-  finish({ error });
-}
-
-/** End a request that the server never will. */
-function giveUp() {
-  if (request?.read) finish({ ending: "failed", error: LOST });
-  else if (request) refuse(LOST);
-}
-
-function finish(state) {
-  const { next, changed, before, write } = request;
-  request = null;
-  if (changed) checkpoint(before);
-  report(write || state.ending !== "finished" ? state : { notes: state.notes });
-  next?.();
-}
-
-/** Bring the controls up to date, and show a request's `status` (HTML), `notes`, `error` and figures. */
-function report({ status, notes, error, written, rate, ending }) {
-  root.classList.toggle("busy", Boolean(request));
-  if (view.field.readOnly !== Boolean(request)) view.busy = Boolean(request);
-  root.classList.toggle("blank", !request && !view.text);
-  [control("undo").disabled, control("redo").disabled] = [!past.length, !future.length];
-  for (const button of [control("continue"), control("inspect"), ...root.querySelectorAll(".examples button")]) {
-    button.disabled = remote;
+  function show({ tokens = [], tail = "", source: from = null, model = from?.model }) {
+    [source, tokensModel, deleting] = [from, model, null];
+    view.show(tokens, tail);
+    choose(chosen < tokens.length ? chosen : null);
   }
-  for (const [selector, text] of [[".note", remote ? props.remote_note : notes], [".problem", error]]) {
-    Object.assign(root.querySelector(`.controls ${selector}`), { textContent: text ?? "", hidden: !text });
+
+  function stepTo(saved) {
+    return () => {
+      const back = stepTo(draft());
+      show(saved);
+      return back;
+    };
   }
-  const scored = source ? view.tokens.filter((token) => "logprob" in token) : [];
-  const perplexity = Math.exp(-scored.reduce((sum, token) => sum + token.logprob, 0) / scored.length);
-  const rounded = perplexity < 1e6 ? perplexity.toLocaleString("en", { maximumSignificantDigits: 3 }) : "over 1M";
-  const figures = [
-    source && counted(view.tokens.length, "token") + (written ? `, ${written.toLocaleString("en")} new` : ""),
-    scored.length && `Perplexity ${rounded}`,
-    rate && `${rate.toFixed(rate < 10 ? 1 : 0)} tokens/s`,
-    ENDINGS[ending],
-  ];
-  const listed = figures.filter(Boolean).map((figure) => `<span>${figure}</span>`);
-  morphContent(root.querySelector(".figures"), status || listed.join(""));
-}
 
-watch("value", () => {
-  const state = { ...props.value };
-  if (!request || state.id !== request.id) return;
-  if (state.refusal) refuse(state.refusal);
-  else update(state);
-});
-element.addEventListener("lost", giveUp);
+  function checkpoint(saved = draft()) {
+    history.record(stepTo(saved));
+    deleting = null;
+  }
 
-const modelPanel = element.closest("#playground-tab").querySelector(".model-panel");
-function followCard() {
-  if (remote === Boolean(modelPanel.querySelector(".model-card[data-remote]"))) return;
-  remote = !remote;
+  function change(act) {
+    channel.interrupt(() => (act(), report({})));
+  }
+
+  function replace(next) {
+    change(() => (checkpoint(), (chosen = null), show(next)));
+  }
+
+  function choose(index, { reveal = false } = {}) {
+    const span = view.mark((chosen = index));
+    if (reveal) span?.scrollIntoView({ block: "nearest" });
+    inspector.show(view.tokens, index, view.pieceOf(index));
+  }
+
+  /** Score the text, and with `write` continue it. `start` first takes the text's place, unless the request is refused. */
+  function run(write, start) {
+    if (setup.remote) return;
+    if (channel.busy) return channel.interrupt(() => run(write, start));
+    const before = draft();
+    let read = 0;
+    if (start) show(start);
+    else view.showEnd();
+    const update = (now) => {
+      const tokens = now.tokens
+        .slice(read)
+        .split("\n")
+        .slice(0, -1)
+        .map((line) => JSON.parse(line));
+      if (tokens.length && (read || now.appends)) view.append(tokens);
+      else if (tokens.length) {
+        chosen = null;
+        show({ tokens, source: { model: now.model, scored: true } });
+        view.showEnd();
+      }
+      [read, inspector.count] = [now.tokens.length, view.tokens.length];
+      report({ ...now, ending: null });
+    };
+    const end = ({ refusal, ...last }) => {
+      if (refusal !== undefined && !read) show(before);
+      else if (read || start) checkpoint(before);
+      if (refusal !== undefined) report({ error: refusal, ending: read && (refusal ? "failed" : "stopped") });
+      else report(write || last.ending !== "finished" ? last : { notes: last.notes });
+    };
+    const passage = { text: view.text, ids: source && view.tokens.map((token) => token.id), ...source };
+    channel.run("continue", { setup: setup.sent, write, passage }, { update, end });
+    report({ status: '<div class="working">Sending…</div>' });
+  }
+
+  /** Bring the controls up to date, and show a request's `status` (HTML), `notes`, `error` and figures. */
+  function report(next = state) {
+    const { status, notes, error, written, rate, ending } = (state = next);
+    root.classList.toggle("busy", channel.busy);
+    if (view.field.readOnly !== channel.busy) view.busy = channel.busy;
+    root.classList.toggle("blank", !channel.busy && !view.text);
+    [control("undo").disabled, control("redo").disabled] = [!history.past.length, !history.future.length];
+    for (const button of [control("send"), control("inspect"), ...root.querySelectorAll(".examples button")])
+      button.disabled = setup.remote;
+    const foreign = !channel.busy && view.tokens.some((token) => "logprob" in token) && tokensModel !== setup.model;
+    const whose =
+      foreign &&
+      `The colours are those of ${nameOf(tokensModel)}. Inspect makes them anew with ${nameOf(setup.model)}.`;
+    root.querySelector(".controls .note").textContent = setup.remote
+      ? remoteNote
+      : [notes, whose].filter(Boolean).join(" ");
+    showProblem(root.querySelector(".controls .problem"), error ?? "");
+    const scored = source ? view.tokens.filter((token) => "logprob" in token) : [];
+    const perplexity = Math.exp(-scored.reduce((sum, token) => sum + token.logprob, 0) / scored.length);
+    const rounded = perplexity < 1e6 ? perplexity.toLocaleString("en", { maximumSignificantDigits: 3 }) : "over 1M";
+    const figures = [
+      source && counted(view.tokens.length, "token") + (written ? `, ${written.toLocaleString("en")} new` : ""),
+      scored.length && `Perplexity ${rounded}`,
+      rate && `${rate.toFixed(rate < 10 ? 1 : 0)} tokens/s`,
+      ENDINGS[ending],
+    ];
+    const listed = figures.filter(Boolean).map((figure) => textElement("span", "", figure).outerHTML);
+    morphContent(root.querySelector(".figures"), status || listed.join(""));
+    store.set({ text: view.text, draft: draft() }); // the text apart, since the tokens of a long one may not fit
+  }
+
+  onAction(root, {
+    send: () => channel.submit(() => run(true)),
+    inspect: () => run(false),
+    example: (button) => run(true, { tail: button.textContent }),
+    stop: () => channel.stop(),
+    undo: () => change(() => history.undo()),
+    redo: () => change(() => history.redo()),
+    copy: (button) => copyText(view.text, button),
+    clear: () => replace({}),
+  });
+  root.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    channel.submit(() => run(true));
+  });
+
+  show(store.get("draft") ?? { tail: store.get("text") });
   report({});
+  post("playground setup", setup);
+  receive("playground", ({ setups, shared, prompt, tokens, write }) => {
+    document.querySelector('#playground-views [data-tab-id="text"]').click();
+    setup.restore(setups[0] ?? shared);
+    if (tokens) run(write, { tokens, source: { model: setup.model, scored: false } });
+    else if (prompt) replace({ tail: prompt });
+  });
 }
-new MutationObserver(followCard).observe(modelPanel, { subtree: true, childList: true, attributeFilter: ["data-remote"] });
-
-root.addEventListener("click", ({ target, detail: clicks }) => {
-  const button = target.closest(".controls [data-action]");
-  // Continue and Stop take turns in one place, so a double click must not press both.
-  if (button && !(clicks > 1 && button.matches(".primary"))) actions[button.dataset.action](button);
-  if (target.matches(".examples button")) interrupt(() => run(true, { tail: target.textContent }));
-});
-root.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") actions.stop();
-  if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
-  event.preventDefault();
-  actions.continue();
-});
-addEventListener("playground-continue", ({ detail: { model, tokens } }) => {
-  interrupt(() => run(true, { tokens, source: { model, scored: false } }));
-});
-
-addEventListener("pagehide", () => {
-  giveUp();
-  // The text is kept apart, and first, because the tokens of a long one may not fit.
-  remember(`${STORAGE_KEY}.text`, view.text);
-  remember(`${STORAGE_KEY}.setup`, setup);
-  remember(STORAGE_KEY, { version: DRAFT_VERSION, ...draft() });
-});
-recall(`${STORAGE_KEY}.text`, (tail) => show({ tail }));
-recall(`${STORAGE_KEY}.setup`, (saved) => (setup = saved));
-recall(STORAGE_KEY, (saved) => saved.version === DRAFT_VERSION && show(saved));
-report({});
-followCard();

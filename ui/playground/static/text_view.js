@@ -1,13 +1,16 @@
 // The editable text. A plain textarea, so that typing, input methods and screen readers work as ever, lies over a
 // copy of its text in which each piece has its colour.
 
-class TextView {
+import { textElement } from "../../kit/static/dom.js";
+import { likelihood, piecesOf } from "./tokens.js";
+
+export class TextView {
   tokens = [];
   #pieces = [];
   #tail = ""; // the text from the first edit on, which has no tokens yet
   #chosen = null; // a token's index
 
-  /** `actions` has `beforeEdit()`, `edited()` and `choose(tokenIndex | null)`. */
+  /** `actions` has `beforeEdit(deletes)`, `edited()` and `choose(tokenIndex | null)`. */
   constructor(root, actions) {
     root.innerHTML = `<div class="sheet"><div class="colours" aria-hidden="true" dir="auto"><span></span><i></i></div>
       <textarea aria-label="Text" dir="auto" rows="1" spellcheck="false"
@@ -106,7 +109,7 @@ class TextView {
     while (foot < shortest - head && before.at(-1 - foot) === after.at(-1 - foot)) foot++;
     const text = old.slice(0, head) + after.slice(head, after.length - foot) + old.slice(old.length - foot);
 
-    this.actions.beforeEdit();
+    this.actions.beforeEdit(before.length > head + foot);
     let [count, length] = [0, 0];
     while (count < this.#pieces.length && length + this.#pieces[count].text.length <= head) {
       length += this.#pieces[count++].text.length;

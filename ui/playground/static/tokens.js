@@ -1,7 +1,7 @@
 // Tokens (see tokens.py) as text. A token is { id, bytes } and, once scored, { logprob, alternatives }.
 
 const GRAPHEMES = new Intl.Segmenter();
-const LIKELIHOODS = [
+export const LIKELIHOODS = [
   [0.5, "50%"],
   [0.2, "20%"],
   [0.05, "5%"],
@@ -17,7 +17,7 @@ function decodeBytes(bytes, unfinished = false) {
 }
 
 /** Group tokens, from index `from` on, into pieces { start, end, text } that split no character and no grapheme. */
-function piecesOf(tokens, from = 0, unfinished = false) {
+export function piecesOf(tokens, from = 0, unfinished = false) {
   const groups = [];
   for (let index = from; index < tokens.length; index++) {
     const { bytes } = tokens[index];
@@ -41,7 +41,7 @@ function piecesOf(tokens, from = 0, unfinished = false) {
 }
 
 /** A token by itself, with its spaces made visible and the bytes of a partial character in hexadecimal. */
-function tokenLabel(bytes) {
+export function tokenLabel(bytes) {
   const hexadecimal = (byte) => `\\x${byte.charCodeAt(0).toString(16).toUpperCase()}`;
   const character = /[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\xf0-\xf4][\x80-\xbf]{3}|[\x80-\xff]/g;
   const text = bytes.replace(character, (run) => (run.length > 1 ? decodeBytes(run) : hexadecimal(run)));
@@ -51,11 +51,11 @@ function tokenLabel(bytes) {
 }
 
 /** The index of a probability's colour in LIKELIHOODS. */
-function likelihood(logprob) {
+export function likelihood(logprob) {
   return LIKELIHOODS.findIndex(([least]) => Math.exp(logprob) >= least);
 }
 
-function percentage(logprob) {
+export function percentage(logprob) {
   const value = 100 * Math.exp(logprob);
   return value < 0.001 ? "<0.001%" : `${value >= 1 ? value.toFixed(1) : value.toPrecision(2)}%`;
 }

@@ -1,0 +1,152 @@
+// Keeps the open chat, the store and the list in step.
+
+import { call } from "../../kit/static/channel.js";
+import { base64Of, counted } from "../../kit/static/dom.js";
+import { notify } from "../../kit/static/notices.js";
+import { storageFault } from "../../kit/static/store.js";
+import { Undo } from "../../kit/static/undo.js";
+import { exportChats } from "./chat_export.js";
+import { ChatList } from "./chat_list.js";
+import { ChatStore, newChat, titleOf } from "./chat_store.js";
+
+export class ChatLibrary {
+  chat = newChat(); // the open one, as last saved or opened
+  #undo = new Undo();
+
+  /** `limits` are those of a file: { maxBytes, maxChats }. */
+  constructor(root, exchange, lane, limits) {
+    Object.assign(this, { exchange, lane, limits, store: new ChatStore(() => this.#catchUp()) });
+    const leave = (next) => exchange.channel.interrupt(() => this.#mayLeave() && next());
+    this.list = new ChatList(root, {
+      new: () => leave(() => this.startNew()),
+      open: (id) => id !== this.chat.id && leave(() => this.#open(this.store.get(id))),
+      rename: (id, title) => this.#attempt(() => this.store.rename(id, title), "the chat keeps its name"),
+      remove: (id) => (id === this.chat.id ? exchange.channel.interrupt(() => this.#remove(id)) : this.#remove(id)),
+      import: (file) => this.#import(file),
+      export: (all, format) => this.#export(all, format),
+    });
+  }
+
+  /** The open chat as it stands, with any reply in progress. */
+  get current() {
+    return {
+      ...this.chat,
+      title: (this.store.get(this.chat.id) ?? this.chat).title,
+      turns: this.lane.transcript.turns,
+    };
+  }
+
+  get unsaved() {
+    return this.lane.transcript.turns !== this.chat.turns;
+  }
+
+  /** Go on where this browser tab was. `turns` are there only if they had not been saved. */
+  resume({ chat = newChat(), turns, editing = null }) {
+    this.lane.transcript.editing = editing;
+    this.#show(turns ? chat : (this.store.get(chat.id) ?? newChat()), turns);
+    if (turns) this.save(turns);
+  }
+
+  save(turns, setup = this.chat.setup) {
+    if (turns === this.chat.turns) return;
+    const chat = { ...this.current, turns, setup };
+    this.#attempt(
+      () => {
+        this.chat = this.store.save(chat);
+        notify(
+          "saving",
+          this.chat.id !== chat.id && "This chat was changed in another browser tab, so yours is saved as a copy.",
+        );
+      },
+      "the latest changes to this chat are not saved. Export it to keep them",
+      "saving",
+    );
+  }
+
+  startNew() {
+    this.#show(newChat());
+    this.exchange.composer.focus();
+  }
+
+  #open(chat) {
+    if (!chat) return;
+    this.#show(chat);
+    if (chat.setup) this.lane.setup.restore(chat.setup);
+  }
+
+  #show(chat, turns = null) {
+    [this.chat, this.lane.asked, this.exchange.composer.refusal] = [chat, undefined, ""];
+    notify("saving");
+    this.exchange.undo.forget();
+    this.lane.transcript.show(turns ?? chat.turns);
+    this.#draw();
+  }
+
+  /** Follow what another browser tab has done to the open chat, unless that would disturb work here. */
+  #catchUp() {
+    const stored = this.store.get(this.chat.id);
+    const behind = this.chat.revision && stored?.revision !== this.chat.revision;
+    if (behind && !this.unsaved && !this.lane.transcript.editing) this.#show(stored ?? newChat());
+    else this.#draw();
+  }
+
+  #mayLeave() {
+    return !this.unsaved || confirm("The latest changes to this chat are not saved. Leave it and lose them?");
+  }
+
+  #remove(id) {
+    const removed = id === this.chat.id ? this.current : this.store.get(id);
+    if (!removed) return;
+    const wasOpen = id === this.chat.id;
+    this.store.remove(id);
+    if (wasOpen) this.startNew();
+    else if (!this.exchange.channel.busy) this.save(this.lane.transcript.turns, this.lane.asked); // there may be room now
+    const restore = () => {
+      if (!this.#attempt(() => this.store.put(removed), "that chat cannot be restored yet")) return false;
+      if (wasOpen && !this.lane.transcript.turns.length) this.#open(removed);
+    };
+    this.#undo.record(restore, `Deleted “${titleOf(removed)}”.`);
+    this.#draw();
+  }
+
+  async #import(file) {
+    notify("chats", `Reading ${file.name}…`);
+    const data = await base64Of(file.slice(0, this.limits.maxBytes + 1)); // enough for the server to refuse it
+    const { chats, refusal } =
+      data === null ? { refusal: `${file.name} cannot be read.` } : await call("import", { name: file.name, data });
+    if (refusal) return notify("chats", refusal, { problem: true });
+    this.#attempt(() => {
+      const added = this.store.addAll(chats.map(({ title, setup, turns }) => ({ title, setup, turns })));
+      const joined = chats.reduce((sum, chat) => sum + chat.joined_messages, 0);
+      const remark = joined ? ` Joined ${counted(joined, "message")} to the one before.` : "";
+      notify("chats", `Imported ${counted(added.length, "chat")} from ${file.name}.${remark}`);
+      if (!this.unsaved) this.#open(added[0]);
+    }, `nothing was imported from ${file.name}`);
+  }
+
+  #export(all, format) {
+    const { current } = this;
+    const others = all ? this.store.list().chats.filter(({ id }) => id !== current.id) : [];
+    const chats = [current, ...others].filter(({ turns }) => turns.length);
+    if (chats.length) exportChats(chats, format, this.limits);
+  }
+
+  /** Whether `write` succeeded. If not, the visitor is told why, and with what `consequence`. */
+  #attempt(write, consequence, topic = "chats") {
+    try {
+      write();
+      return true;
+    } catch (error) {
+      const advice = error.name === "QuotaExceededError" ? " Saved chats are safe; delete some to make room." : "";
+      notify(topic, `${storageFault(error)}, so ${consequence}.${advice}`, { problem: true });
+      return false;
+    } finally {
+      this.#draw();
+    }
+  }
+
+  #draw() {
+    this.list.show(this.store.list(), this.current);
+    this.exchange.refresh();
+  }
+}

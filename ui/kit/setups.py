@@ -1,0 +1,51 @@
+"""A setup: a model, its system prompt, and the settings that the visitor has set. The engine supplies the rest."""
+
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BeforeValidator
+
+from engines import BASE_DEFAULTS, CatalogEntry, ModelInfo, Sampling
+from hosting.conversation import Text
+
+
+class Slider(NamedTuple):
+    label: str
+    lowest: float
+    highest: float
+    step: float
+    hint: str = ""
+
+
+SLIDERS = {
+    "temperature": Slider("Temperature", 0, 2, 0.05),
+    "max_tokens": Slider("Max new tokens", 1, 4096, 1),
+    "top_p": Slider("Top-p", 0, 1, 0.01, "1 is off"),
+    "top_k": Slider("Top-k", 0, 200, 1, "0 is off"),
+    "min_p": Slider("Min-p", 0, 1, 0.01, "0 is off"),
+    "repetition_penalty": Slider("Repetition penalty", 0.5, 2, 0.01, "1 is off"),
+    "presence_penalty": Slider("Presence penalty", -2, 2, 0.05, "0 is off"),
+    "frequency_penalty": Slider("Frequency penalty", -2, 2, 0.05, "0 is off"),
+}
+MAIN_SLIDERS = ("temperature", "max_tokens")  # the others are folded away
+FORMATS = {
+    "template": "The model's chat template",
+    "continue": "Continue the last message alone",
+    "transcript": "A User and Assistant transcript",
+}
+# Where a slider rests while it is disabled.
+_OFF = Sampling(temperature=1, top_p=1, top_k=0).over(BASE_DEFAULTS)
+# Pydantic would check a length only after validating every item.
+_FEW = BeforeValidator(lambda value: None if isinstance(value, dict) and len(value) > 50 else value)
+
+#: As the browser holds and saves it: each part by its name in a link.
+Setup = Annotated[dict[Text, int | float | Text], _FEW]
+
+
+def starting_values(entry: CatalogEntry, info: ModelInfo | None) -> dict[str, Any]:
+    """What the controls start at: the model's defaults, or the catalog's until it has loaded."""
+    sampling = (info.defaults if info else entry.sampling).over(_OFF if info and info.remote else BASE_DEFAULTS)
+    sliders = {
+        name: min(max(getattr(sampling, name), slider.lowest), slider.highest) for name, slider in SLIDERS.items()
+    }
+    seed = "" if sampling.seed is None else str(sampling.seed)
+    return {**sliders, "seed": seed, "system": "", "format": info.chat_formats[0] if info else ""}

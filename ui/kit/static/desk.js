@@ -1,0 +1,115 @@
+// The browser's half of desk.py: a text or a file, Start and Stop, progress and results.
+
+import { Channel } from "./channel.js";
+import { base64Of, chooseOption, iconButton, morphContent, onAction, pickFile } from "./dom.js";
+import { showProblem } from "./notices.js";
+import { Store } from "./store.js";
+import { Undo } from "./undo.js";
+
+export class Desk {
+  #results = null;
+
+  /** `show(results)` draws what the server sent. `settings()` adds to a request. A `perishable` result goes with its run. */
+  constructor(root, options) {
+    Object.assign(this, options, { root, mode: root.dataset.mode, channel: new Channel(root), undo: new Undo() });
+    const [store, entry] = [(this.store = new Store(this.mode)), this.find(".entry")];
+    const example = this.example ? iconButton("example", "Example", { showLabel: true }) : "";
+    this.find(".tools").insertAdjacentHTML(
+      "afterbegin",
+      iconButton("upload", "Upload", { showLabel: true, icon: "import" }) + example,
+    );
+    this.find(".tools").insertAdjacentHTML(
+      "beforeend",
+      `<button type="button" class="main primary" data-action="send">${this.verb}</button>
+       <button type="button" class="main primary" data-action="stop">Stop</button>`,
+    );
+    this.find(".outcome").innerHTML =
+      '<p class="problem" role="alert"></p><p class="remark hint"></p><div class="progress"></div>';
+    onAction(entry, {
+      send: () => this.#start(),
+      stop: () => this.channel.stop(),
+      upload: () => pickFile((file) => this.#upload(file)),
+      example: () => this.fill({ text: this.example }),
+    });
+    entry.addEventListener(
+      "keydown",
+      (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && this.#start(),
+    );
+    entry.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+    entry.addEventListener("drop", (event) => {
+      if (!event.dataTransfer.files.length) return;
+      event.preventDefault();
+      this.#upload(event.dataTransfer.files[0]);
+    });
+    root.addEventListener("input", () => (this.undo.forget(), store.set({ content: this.content })));
+    this.content = store.get("content") ?? {};
+    this.#show(store.get("results"));
+    this.#report({ refusal: store.get("running") ? "The page was reloaded, which ended this run." : "" });
+  }
+
+  find(selector) {
+    return this.root.querySelector(selector);
+  }
+
+  /** The value of each control that has a name. */
+  get content() {
+    return Object.fromEntries([...this.root.querySelectorAll("[name]")].map(({ name, value }) => [name, value]));
+  }
+
+  set content(values) {
+    for (const field of this.root.querySelectorAll("[name]")) {
+      if (!(field.name in values)) continue;
+      if (field.options) chooseOption(field, values[field.name]);
+      else field.value = values[field.name];
+    }
+    this.store.set({ content: this.content });
+  }
+
+  fill(values) {
+    const before = this.content;
+    this.content = { format: "", ...values };
+    if (before.text && before.text !== this.content.text)
+      this.undo.record(() => void (this.content = before), "Replaced your text.");
+  }
+
+  #start() {
+    if (this.channel.busy) return;
+    const [{ text, format, ...fields }, update] = [
+      this.content,
+      (state) => (this.#show(state.results), this.#report(state)),
+    ];
+    if (this.perishable) this.#show(null);
+    this.channel.run(
+      this.mode,
+      { text, format, fields, ...this.settings?.() },
+      { update, end: (last) => this.#report(last) },
+    );
+    this.#report({});
+  }
+
+  async #upload(file) {
+    const { uploadBytes, uploadLimit } = this.root.dataset;
+    if (file.size > Number(uploadBytes))
+      return this.#report({ refusal: `${file.name} is over the limit of ${uploadLimit}.` });
+    const data = await base64Of(file);
+    if (data === null) return this.#report({ refusal: `The browser could not read ${file.name}.` });
+    if (this.channel.busy) return;
+    const end = (opened) => (opened.text && this.fill(opened), this.#report(opened));
+    this.channel.run(`${this.mode}-file`, { name: file.name, data }, { end });
+    this.#report({});
+  }
+
+  #show(results) {
+    this.find(".results").hidden = !results;
+    if (results && results !== this.#results) this.show(results);
+    this.store.set({ results: (this.#results = results) });
+  }
+
+  #report({ refusal, remark, progress = "" }) {
+    this.root.classList.toggle("busy", this.channel.busy);
+    this.store.set({ running: this.channel.busy });
+    if (remark !== undefined) this.find(".remark").textContent = remark;
+    morphContent(this.find(".progress"), progress);
+    showProblem(this.find(".outcome .problem"), refusal);
+  }
+}

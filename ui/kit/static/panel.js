@@ -1,0 +1,58 @@
+// The browser's half of model_panel.py: Gradio's controls as the face of one `Setup`.
+
+import { Controls } from "./controls.js";
+import { copyLinkButton } from "./copy_link.js";
+import { found, iconButton, morphContent, parseElement } from "./dom.js";
+import { notify } from "./notices.js";
+import { offer, onOffer, sliders } from "./page.js";
+import { READS_ALONE, Setup, UNSUPPORTED } from "./setup.js";
+import { Undo } from "./undo.js";
+
+/** Returns the setup, which is kept in `store`. A link takes `prompt()`. `changed` is not called before this returns. */
+export async function modelPanel(tab, { store, apply, prompt, changed }) {
+  const [card, tools] = await Promise.all([".about", ".panel-tools"].map((part) => found(`#${tab}-tab ${part}`)));
+  const [controls, undo] = [new Controls(tab, apply), new Undo()];
+  const setup = new Setup(store.get("setup"), () => (show(), changed()), { loads: true });
+  let told = "";
+
+  function show() {
+    const { values, model, about, leftOut } = setup;
+    const choices = [
+      ...new Map([...offer.models, ...(offer.models.some(([id]) => id === model) ? [] : [[model, model]])]),
+    ];
+    const setting = (name) => {
+      const interactive = !about.unsupported.includes(name);
+      return [
+        name,
+        { value: values[name], interactive, info: interactive ? (sliders[name]?.hint ?? "") : UNSUPPORTED },
+      ];
+    };
+    controls.show({
+      model: { choices: choices.map(([id, name]) => [name, id]), value: model },
+      system: { value: values.system ?? "", info: values.format === "continue" ? READS_ALONE : "" },
+      format: {
+        choices: about.formats.map(([id, name]) => [name, id]),
+        value: values.format,
+        visible: about.formats.length > 1,
+      },
+      ...Object.fromEntries([...Object.keys(sliders), "seed"].map(setting)),
+    });
+    morphContent(card, about.card);
+    store.set({ setup: setup.own });
+    const labels = leftOut.map(
+      (name) => sliders[name]?.label ?? (name === "seed" ? "Seed" : `the format “${setup.own.format}”`),
+    );
+    const news = labels.length ? `Left out what this model does not take: ${labels.join(", ")}.` : "";
+    if (news !== told) notify(tools, (told = news));
+  }
+
+  const reset = parseElement(iconButton("reset", "Reset settings", { showLabel: true, icon: "retry" }));
+  tools.append(Object.assign(reset, { title: "Back to the model's defaults", onclick: () => setup.reset(undo) }));
+  copyLinkButton(tools, () => ({ tab, setups: [setup.sent], prompt: prompt() }));
+  onOffer(show);
+  setTimeout(() => {
+    controls.listen((name, value) => (undo.forget(), setup.set(name, value)));
+    setup.describe(); // of the model that a link has chosen by now, if any
+  });
+  return setup;
+}
