@@ -20,14 +20,19 @@ install: .venv/installed
 test: install
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-all: install
+test-all: install node_modules/installed
 	$(BIN)/python -m pip install -e ".[keras,ray,zerogpu]"
 	$(PYTEST) $(ARGS)
 
-lint: install
+node_modules/installed: package.json package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
+lint: install node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npx eslint ui
 
 # llama.cpp is compiled here, so that it uses this CPU's vector instructions.
 bench: install

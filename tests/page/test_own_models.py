@@ -141,10 +141,10 @@ def test_a_reload_shows_new_checkpoints_in_every_tab(run, servers, new_visitor):
     assert listed == [f"my-run@{step}" for step in (1500, 30, 60, 90, 120)]  # the default comes first
     open_tab(visitor, "Chat")
     visitor.send("The")
-    expect(visitor.refusal).to_contain_text("There is no model 'my-run@1000'")
+    expect(visitor.refusal).to_contain_text("There is no model “my-run@1000”")
 
     page.goto(f"{url}?tab=compare&model=my-run@30&model=my-run@1500&max_tokens=5&prompt=The")
-    compare = page.locator("#compare-side-by-side")
+    compare = page.locator("[data-mode=side-by-side]")
     expect(compare.get_by_label("Model B")).to_have_value("my-run@1500")
     expect(of_the_run(compare.get_by_label("Model B").locator("option"))).to_have_text([*STEPS, "my-run, step 1,500"])
     compare.get_by_label("Message", exact=True).press("Enter")

@@ -64,13 +64,13 @@ def test_the_copied_examples_run(server, new_visitor):
     visitor.page.get_by_label("Model in the example").select_option(AWKWARD_ID)
     environment = {**os.environ, "TERRARIUM_API_KEY": KEY}
     for client, program in {"Python": sys.executable, "Gradio": sys.executable, "curl": "sh", "Worker": "sh"}.items():
-        visitor.button(client).click()
+        visitor.page.get_by_role("radio", name=client).check()
         run = subprocess.run(
             [program, "-c", visitor.copy("Copy code")], env=environment, capture_output=True, text=True
         )
         assert "Quoted well." in run.stdout, run.stderr
 
-    visitor.button("JavaScript").click()
+    visitor.page.get_by_role("radio", name="JavaScript").check()
     script = visitor.copy("Copy code")
     as_in_node = (
         f"async (process) => {{ let out; const console = {{ log: (text) => (out = text) }}; {script} return out }}"

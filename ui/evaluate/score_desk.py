@@ -43,8 +43,8 @@ def _chart(scores: Sequence[Score]) -> str:
         f'<tbody data-colour="{scores.index(score)}">{_rows(score, longest or 1, _tag(score, ranked))}</tbody>'
         for score in [*ranked, *(score for score in scores if not score.comparable)]
     )
-    headings = "".join(f'<th scope="col" class="caption">{column}</th>' for column in ("Model", *_COLUMNS))
-    return f'<table class="data" aria-label="Scores"><thead><tr>{headings}</tr></thead>{rows}</table>'
+    headings = "".join(f'<th scope="col">{column}</th>' for column in ("Model", *_COLUMNS))
+    return f'<table class="data ledger stacking" aria-label="Scores"><thead><tr>{headings}</tr></thead>{rows}</table>'
 
 
 def _tag(score: Score, ranked: Sequence[Score]) -> str:

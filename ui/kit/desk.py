@@ -44,9 +44,9 @@ def desks_view(tab: str, modes: Sequence[str], limits: Limits, **options: Any) -
     limit = f'data-upload-bytes="{limits.upload_bytes}" data-upload-limit="{format_bytes(limits.upload_bytes)}"'
     html = {mode: read_assets(f"{tab}/static/{mode}.html") for mode in modes}
     desks = "".join(
-        f'<section class="desk for-{mode}" data-mode="{mode}" {limit}>{html[mode]}</section>' for mode in modes
+        f'<section class="desk stack for-{mode}" data-mode="{mode}" {limit}>{html[mode]}</section>' for mode in modes
     )
-    return view(f"{tab}/static/{tab}.js", f'<div class="desks card">{desks}</div>', elem_id=tab, **options)
+    return view(f"{tab}/static/{tab}.js", f'<div class="desks card stack">{desks}</div>', elem_id=tab, **options)
 
 
 def check_length(text: str, name: str) -> None:

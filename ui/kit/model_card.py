@@ -24,14 +24,14 @@ def card_html(entry: CatalogEntry, info: ModelInfo | None, status: str = "") -> 
         parts.append(
             f'<details class="loaded"><summary>What was loaded</summary>{origins_html(info.origins)}</details>'
         )
-    kind = info.kind if info else "unknown"
-    return f'<section class="model-card" data-kind="{kind}" aria-label="Model card">{"".join(parts)}{status}</section>'
+    traits = f'data-kind="{info.kind if info else "unknown"}" aria-label="Model card"'
+    return f'<section class="model-card stack" {traits}>{"".join(parts)}{status}</section>'
 
 
 def origins_html(origins: Sequence[Origin]) -> str:
     rows = []
     for origin in origins:
-        mark = ' <span class="inferred caption" title="No file states this">inferred</span>' * origin.inferred
+        mark = ' <span class="inferred tag" title="No file states this">inferred</span>' * origin.inferred
         source = origin.source and f"<small>from {escape(origin.source.replace('`', ''))}</small>"
         rows.append(f"<li><small>{origin.part}</small><span>{escape(origin.value)}{mark}{source}</span></li>")
     return f'<ul class="origins">{"".join(rows)}</ul>'

@@ -15,15 +15,18 @@ def plot_html(tokens_by_second: Sequence[int]) -> str:
     line = " ".join(f"{index},{100 - 100 * rate / top:.1f}" for index, rate in enumerate(rates))
     last = len(rates) - 1
     summary = f"Peak {peak:,.1f}" if peak else f"Nothing generated in the last {minutes} minutes"
-    times = "".join(f"<span>{ago} min ago</span>" for ago in range(minutes, 0, -1))
+    labels = [f'<span class="y" style="bottom: {share}%">{top * share // 100:,}</span>' for share in (0, 50, 100)]
+    labels += [
+        f'<span class="x" style="left: {100 - 100 * ago / minutes:.1f}%">{f"{ago} min ago" if ago else "now"}</span>'
+        for ago in range(minutes + 1)
+    ]
     return f"""
         <header class="spread wrapping"><h2>Tokens per second</h2><p class="caption">{summary}</p></header>
-        <div class="plot caption">
-          <div class="rates"><span>{top:,}</span><span>{top // 2:,}</span><span>0</span></div>
+        <div class="axes caption">
           <svg class="line-plot" viewBox="0 0 {last} 100" preserveAspectRatio="none"
             role="img" aria-label="Tokens per second. {summary}">
             <path d="M0 0H{last}M0 50H{last}M0 100H{last}"/>
             <polygon points="0,100 {line} {last},100"/><polyline points="{line}"/>
           </svg>
-          <div class="times">{times}<span>now</span></div>
+          {"".join(labels)}
         </div>"""

@@ -50,7 +50,7 @@ def _models(pool: ModelPool, statuses: dict[str, ModelStatus], totals: dict[str,
     )
     shown = {entry.id for entry in active}
     table = table_html("Model", _MEASURES, rows)
-    idle = " ".join(f'<code class="boxed">{escape(each.id)}</code>' for each in pool.catalog if each.id not in shown)
+    idle = " ".join(f'<code class="tag">{escape(each.id)}</code>' for each in pool.catalog if each.id not in shown)
     reserved = sum(status.reserved_bytes for status in statuses.values())
     return f"""
         <header class="spread wrapping"><h2>Models</h2><p class="caption">

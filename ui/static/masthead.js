@@ -8,7 +8,9 @@ const ASK_AGAIN_MS = 1000;
 
 export function start(masthead, { given }) {
   if (given.hasAddress) {
-    const place = parseElement('<div class="public-address card" role="group" aria-label="Public address"></div>');
+    const place = parseElement(
+      '<div class="public-address card strip" role="group" aria-label="Public address"></div>',
+    );
     masthead.querySelector(".tagline").replaceWith(place);
     showAddress(place);
   }
@@ -51,6 +53,7 @@ async function keepTabInAddress() {
       [...new URLSearchParams(location.search)].filter(([name]) => name.startsWith("__")),
     );
     const tab = bar.querySelector('[aria-selected="true"]').dataset.tabId;
+    for (const notice of document.querySelectorAll(".notice[data-tab]")) notice.hidden = notice.dataset.tab !== tab;
     if (tab !== "chat") kept.set("tab", tab);
     history.replaceState(null, "", location.pathname + (kept.size ? `?${kept}` : ""));
   };

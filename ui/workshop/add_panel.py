@@ -46,7 +46,7 @@ class AddPanel:
 
     def _welcome(self, entry: CatalogEntry, is_new: bool) -> str:
         links = "".join(
-            f'<a class="tinted" href="{escape(Link(tab=tab, models=(entry.id,)).query())}">{label}</a>'
+            f'<a class="choice tinted" href="{escape(Link(tab=tab, models=(entry.id,)).query())}">{label}</a>'
             for tab, label in _NEXT_STEPS.items()
         )
         heading = f"{entry.name} is now in every list of models" if is_new else f"{entry.name} is already on offer"

@@ -64,6 +64,6 @@ def _finding(finding: Finding) -> str:
     sample = f'<p class="sample well" dir="auto">{escape(finding.sample)}</p>' if finding.sample else ""
     origins = origins_html(finding.origins) if finding.origins else ""
     return (
-        f'<li data-status="{finding.status}"><span class="mark">{_LABELS[finding.status]}</span>'
+        f'<li data-status="{finding.status}"><span class="mark tag">{_LABELS[finding.status]}</span>'
         f"<h4>{escape(finding.title)}</h4><div><p>{escape(finding.meaning)}</p>{advice}{sample}{origins}</div></li>"
     )

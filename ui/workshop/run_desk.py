@@ -64,4 +64,4 @@ def _step(trial: StepTrial, score: float | None, *, best: bool) -> str:
         parts.append(f'<p class="note">{escape(reply.note)}</p>')
     if trial.error:
         parts.append(error_html(trial.error))
-    return f"<li>{''.join(parts)}</li>"
+    return f'<li class="stack">{"".join(parts)}</li>'

@@ -66,7 +66,7 @@ export class ChatList {
   }
 
   #row(chat) {
-    const row = parseElement(`<li><button type="button" data-action="open"></button><div class="tools">
+    const row = parseElement(`<li class="strip"><button type="button" data-action="open"></button><div class="tools">
       ${iconButton("rename", "Rename chat", { icon: "edit" })}${iconButton("remove", "Delete chat", { icon: "clear" })}
     </div></li>`);
     row.dataset.id = chat.id;

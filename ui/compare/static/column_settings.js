@@ -42,7 +42,6 @@ export class ColumnSettings {
       field.parentElement.querySelector("small").textContent = field.disabled
         ? "not on its server"
         : sliders[field.name].hint;
-      field.style.setProperty("--filled", `${(100 * (field.value - field.min)) / (field.max - field.min)}%`);
     }
   }
 

@@ -82,7 +82,7 @@ export function sideBySide(root) {
   function setColumns(wanted) {
     for (const column of columns) if (!wanted.includes(column)) column.element.remove();
     wanted.forEach(
-      ({ element }, index) => element.parentNode || holder.insertBefore(element, holder.children[index] ?? null),
+      ({ element }, index) => element.isConnected || holder.insertBefore(element, holder.children[index] ?? null),
     );
     holder.dataset.count = (columns = wanted).length;
     root.querySelector('[data-action="add"]').disabled = columns.length >= MOST;

@@ -8,6 +8,12 @@ export function heard(view, name, value) {
   post(`${view} controls`, [name, value]);
 }
 
+addEventListener("input", ({ target }) => {
+  const [view, name] = target.closest('[id*="--"]')?.id.split("--") ?? [];
+  const value = target.matches('[type="number"], [type="range"]') ? target.valueAsNumber : target.value;
+  if (name && !Number.isNaN(value)) heard(view, name, value); // NaN is a number half typed
+});
+
 export function takeUpdates(view, names) {
   const updates = unsent.get(view) ?? {};
   unsent.delete(view);
@@ -26,7 +32,7 @@ export class Controls {
   listen(set) {
     receive(`${this.view} controls`, ([name, value]) => {
       this.#inUse = name;
-      if (value !== null) set(name, value); // null is a number half typed
+      set(name, value);
       this.#inUse = null;
     });
   }

@@ -24,7 +24,7 @@ export class Desk {
        <button type="button" class="main primary" data-action="stop">Stop</button>`,
     );
     this.find(".outcome").innerHTML =
-      '<p class="problem" role="alert"></p><p class="remark hint"></p><div class="progress"></div>';
+      '<p class="problem" role="alert"></p><p class="remark hint"></p><div class="progress stack"></div>';
     onAction(entry, {
       send: () => this.#start(),
       stop: () => this.channel.stop(),

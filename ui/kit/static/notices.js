@@ -18,6 +18,8 @@ export function notify(topic, message, { problem = false, label, action } = {}) 
   if (action) notice.append(Object.assign(textElement("button", "action", label), { onclick: action }));
   notice.append(Object.assign(parseElement(iconButton("close", "Dismiss")), { onclick: () => notice.remove() }));
   shown.set(topic, holder.appendChild(notice));
+  // An offer to change a tab is shown only with that tab.
+  if (action && !problem) notice.dataset.tab = document.querySelector('#tabs [aria-selected="true"]').dataset.tabId;
   if (!problem && !action) setTimeout(() => notice.remove(), NEWS_MS);
   // In a frame that is as tall as its content, the outer page scrolls, and a fixed box goes with it.
   visiblePart().then(({ top }) => (holder.style.top = `${top}px`));

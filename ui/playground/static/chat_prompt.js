@@ -15,16 +15,16 @@ export async function start(root) {
     await new Promise((resolve) => receive("playground setup", resolve)),
   ];
   root.innerHTML = `
-    <div class="question">
+    <div class="question stack">
       <textarea class="text-box" aria-label="Chat message" rows="2" dir="auto"></textarea>
       <p class="hint"><span></span><button type="button" class="action" data-action="load">Use the open chat</button>
         <button type="button" class="action" data-action="unload" hidden>Leave its turns out</button></p>
       <p class="note" role="status"></p><p class="problem" role="alert"></p>
     </div>
     <div class="result scrolls" hidden>
-      <header><h3>Prompt</h3>${iconButton("copy-text", "Copy prompt", { icon: "copy" })}</header>
+      <header class="strip"><h3>Prompt</h3>${iconButton("copy-text", "Copy prompt", { icon: "copy" })}</header>
       <pre class="well" role="group" aria-label="Exact prompt"></pre>
-      <header><h3>Tokens and ids</h3>${iconButton("copy-ids", "Copy ids", { icon: "copy" })}</header>
+      <header class="strip"><h3>Tokens and ids</h3>${iconButton("copy-ids", "Copy ids", { icon: "copy" })}</header>
       <ol class="wrapping" aria-label="Prompt tokens"></ol>
     </div>
     <div class="controls wrapping">

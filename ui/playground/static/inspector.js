@@ -10,8 +10,8 @@ export class Inspector {
     const legend = LIKELIHOODS.map(([, label], index) => `<span data-likelihood="${index}">${label}</span>`).join("");
     root.innerHTML = `
       <p class="hint">Choose a coloured token to see what else the model considered.</p>
-      <div class="chosen-token" hidden>
-        <header><h3 class="caption"></h3>
+      <div class="chosen-token stack" hidden>
+        <header class="strip"><h3 class="caption"></h3>
           ${iconButton("previous", "Previous token", { repeats: true })}${iconButton("next", "Next token", { repeats: true })}</header>
         <div class="parts wrapping" role="group" aria-label="Tokens of this character"></div>
         <p class="hint"></p>
