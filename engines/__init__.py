@@ -1,6 +1,6 @@
 """Models in, deltas out. These are the public names; importing them does not import torch."""
 
-from engines.base import BaseEngine, EngineRequest, prepare
+from engines.base import BaseEngine, EngineRequest, call_chat, prepare
 from engines.bridge import Deliver, Source, from_coroutine, read_async
 from engines.catalog import Catalog
 from engines.checkup import Finding, check_engine, check_entry
@@ -38,6 +38,7 @@ from engines.protocol import (
     Origin,
     Progress,
     Prompt,
+    TemplateKwargs,
     Timings,
     TokenLogprob,
     Usage,
@@ -89,12 +90,14 @@ __all__ = [
     "Source",
     "SourceError",
     "StuckError",
+    "TemplateKwargs",
     "Timings",
     "TokenLogprob",
     "UnloadedError",
     "UnsupportedError",
     "Usage",
     "ZeroGpu",
+    "call_chat",
     "check_engine",
     "check_entry",
     "format_bytes",

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from engines.bridge import Deliver, Source, from_async, from_blocking, read, read_async, read_many
 from engines.errors import EngineError, RequestError, UnloadedError
-from engines.protocol import Delta, Engine, ModelInfo, Prompt, TokenLogprob
+from engines.protocol import Delta, Engine, Message, ModelInfo, Prompt, TemplateKwargs, TokenLogprob
 from engines.settings import Sampling
+from engines.text.prompts import checked_kwargs, without_prefix
 
 if TYPE_CHECKING:
     import numpy as np
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class EngineRequest:
     chat_format: str | None = None
     start: int = 1  # the first token to score
     alternatives: int = 0
+    chat_template_kwargs: TemplateKwargs | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "chat_template_kwargs", checked_kwargs(self.chat_template_kwargs) or None)
 
 
 class BaseEngine(ABC):
@@ -61,14 +69,26 @@ class BaseEngine(ABC):
         self.fail(UnloadedError())
 
     def stream(
-        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+        self,
+        prompt: Prompt,
+        sampling: Sampling | None = None,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
     ) -> Generator[Delta, None, None]:
-        return read(self.prepare(EngineRequest("generate", prompt, sampling, chat_format)))
+        request = EngineRequest("generate", prompt, sampling, chat_format, chat_template_kwargs=chat_template_kwargs)
+        return read(self.prepare(request))
 
     def astream(
-        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+        self,
+        prompt: Prompt,
+        sampling: Sampling | None = None,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
     ) -> AsyncGenerator[Delta, None]:
-        return read_async(self.prepare(EngineRequest("generate", prompt, sampling, chat_format)))
+        request = EngineRequest("generate", prompt, sampling, chat_format, chat_template_kwargs=chat_template_kwargs)
+        return read_async(self.prepare(request))
 
     def stream_many(
         self,
@@ -76,11 +96,15 @@ class BaseEngine(ABC):
         sampling: Sampling | Sequence[Sampling] | None = None,
         *,
         chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
     ) -> Generator[tuple[int, Delta], None, None]:
         each: Sequence[Sampling | None] = sampling if isinstance(sampling, Sequence) else [sampling] * len(prompts)
         if isinstance(prompts, str) or len(each) != len(prompts):
             raise RequestError("Give a list of prompts, with one Sampling for all of them or one for each.")
-        requests = [EngineRequest("generate", *pair, chat_format) for pair in zip(prompts, each, strict=True)]
+        requests = [
+            EngineRequest("generate", *pair, chat_format, chat_template_kwargs=chat_template_kwargs)
+            for pair in zip(prompts, each, strict=True)
+        ]
         return read_many([self.prepare(request) for request in requests])
 
     def logits(self, ids: Sequence[int]) -> np.ndarray:
@@ -118,8 +142,36 @@ def prepare(engine: Engine, request: EngineRequest) -> Source:
         return engine.prepare(request)
     if request.work == "logits":
         return from_blocking(lambda: (engine.logits(ids) for ids in [cast(Sequence[int], request.prompt)]))
-    generate = partial(engine.astream, request.prompt, request.sampling, chat_format=request.chat_format)
+    options: dict[str, Any] = {"chat_format": request.chat_format, "chat_template_kwargs": request.chat_template_kwargs}
+    generate = partial(call_chat, engine.info, engine.astream, request.prompt, request.sampling, **options)
     score = partial(engine.ascore, request.prompt, start=request.start, alternatives=request.alternatives)
     items: Callable[[], AsyncGenerator] = generate if request.work == "generate" else score
     items()  # the call is what refuses a bad request
     return from_async(items)
+
+
+def call_chat(
+    info: ModelInfo,
+    method: Callable[..., Result],
+    prompt: Prompt,
+    *arguments: Any,
+    chat_format: str | None,
+    chat_template_kwargs: TemplateKwargs | None,
+) -> Result:
+    """Call a method of any engine. One from a user's own `Loader` may know neither a prefix nor template variables."""
+    if (
+        "prefill" not in info.capabilities
+        and isinstance(prompt, Sequence)
+        and prompt
+        and isinstance(prompt[0], Mapping)
+    ):
+        prompt = without_prefix(cast(Sequence[Message], prompt), info.id)
+    if not (variables := checked_kwargs(chat_template_kwargs)):
+        return method(prompt, *arguments, chat_format=chat_format)
+    try:
+        inspect.signature(method).bind_partial(chat_template_kwargs=variables)
+    except TypeError:
+        raise RequestError(
+            f"{info.id} takes no chat_template_kwargs. Leave them out, or choose another model."
+        ) from None
+    return method(prompt, *arguments, chat_format=chat_format, chat_template_kwargs=variables)

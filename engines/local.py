@@ -10,8 +10,7 @@ from engines.bridge import Deliver, Source
 from engines.decoding.jobs import Generation, Job, Reading, Slide
 from engines.decoding.sampler import describe_tokens
 from engines.decoding.scheduler import Scheduler
-from engines.protocol import Activity, ModelInfo, Prompt, TokenLogprob
-from engines.settings import Sampling
+from engines.protocol import Activity, ModelInfo, TokenLogprob
 from engines.text.prompts import Prompter
 from engines.text_side import TextSide
 
@@ -40,9 +39,9 @@ class LocalEngine(TextSide):
         super().close()
         self.scheduler.close()
 
-    def generation(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None = None) -> JobMaker:
+    def generation(self, asked: EngineRequest) -> JobMaker:
         """Check a request. A caller without threads makes the job, submits it to `scheduler` and steps that."""
-        request = self._request(prompt, sampling, chat_format)
+        request = self._request(asked)
         longest, runner, slide = self.info.context_length, self.scheduler.runner, None
         if self.window:
             slide = Slide(self.window, runner.new_state)
@@ -52,7 +51,7 @@ class LocalEngine(TextSide):
 
     def _source(self, request: EngineRequest) -> Source:
         if request.work == "generate":
-            return partial(self._submit, self.generation(request.prompt, request.sampling, request.chat_format))
+            return partial(self._submit, self.generation(request))
         ids = self._ids_to_read(request)
         if request.work == "logits":
             return partial(self._submit, self._reading(ids))

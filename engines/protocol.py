@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from engines.files.stamps import Stamp
 from engines.settings import Sampling
@@ -12,11 +12,14 @@ from engines.settings import Sampling
 if TYPE_CHECKING:
     import numpy as np
 
-Message = Mapping[str, str]  # {"role": "system" | "user" | "assistant", "content": text}
+# {"role": "system" | "user" | "assistant", "content": text}. The model continues a last assistant message that has
+# "prefix": True, if its engine has the capability "prefill".
+Message = Mapping[str, Any]
+TemplateKwargs = Mapping[str, Any]  # variables for a chat template, such as enable_thinking; the values are JSON's
 Prompt = str | Sequence[int] | Sequence[Message]
 FinishReason = Literal["stop", "length"]
 # With "sliding_window", a reply may run past the context, of which the model then sees the last window.
-Capability = Literal["tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema", "sliding_window"]
+Capability = Literal["tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema", "sliding_window", "prefill"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Fit:
     messages: tuple[Message, ...]
     prompt_ids: tuple[int, ...]  # empty without a tokenizer
     dropped_messages: int  # whole messages left out, oldest first; never the system prompt
-    dropped_characters: int  # cut from the start of the last message, if it was too long on its own
+    dropped_characters: int  # cut from the start of the last message that is not a prefix, if it was too long
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,7 @@ class ModelInfo:
     origins: tuple[Origin, ...] = ()
     doubts: tuple[str, ...] = ()  # those of the notes that say how it may differ from the model that was trained
     stamps: tuple[Stamp, ...] = field(default=(), repr=False, compare=False)  # of its checkpoint; not for visitors
+    thinking: bool | None = None  # the default of its template's `enable_thinking`; None if it has no such switch
 
 
 @dataclass(frozen=True)
@@ -157,18 +161,37 @@ class Engine(Protocol):
         Some tokenizers put a space before a text, and drop it again from the `first` token.
         """
 
-    def prompt_ids(self, prompt: Prompt, *, chat_format: str | None = None) -> list[int]:
+    def prompt_ids(
+        self, prompt: Prompt, *, chat_format: str | None = None, chat_template_kwargs: TemplateKwargs | None = None
+    ) -> list[int]:
         """The ids that `stream` would feed the model."""
 
-    def fit(self, messages: Sequence[Message], reserve: int, *, chat_format: str | None = None) -> Fit:
-        """Leave out the oldest turns until the prompt leaves `reserve` tokens for the reply."""
+    def fit(
+        self,
+        messages: Sequence[Message],
+        reserve: int,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
+    ) -> Fit:
+        """Leave out the oldest turns until the prompt leaves `reserve` tokens for the reply. A prefix is never cut."""
 
     def stream(
-        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+        self,
+        prompt: Prompt,
+        sampling: Sampling | None = None,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
     ) -> Generator[Delta, None, None]: ...
 
     def astream(
-        self, prompt: Prompt, sampling: Sampling | None = None, *, chat_format: str | None = None
+        self,
+        prompt: Prompt,
+        sampling: Sampling | None = None,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
     ) -> AsyncGenerator[Delta, None]: ...
 
     def stream_many(
@@ -177,6 +200,7 @@ class Engine(Protocol):
         sampling: Sampling | Sequence[Sampling] | None = None,
         *,
         chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
     ) -> Generator[tuple[int, Delta], None, None]:
         """Run prompts together, yielding (index of the prompt, delta)."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from engines.base import BaseEngine, EngineRequest
 from engines.decoding.jobs import Request
 from engines.errors import RequestError
-from engines.protocol import Fit, Message, ModelInfo, Prompt
+from engines.protocol import Fit, Message, ModelInfo, Prompt, TemplateKwargs
 from engines.settings import Sampling
 from engines.text.prompts import Prompter, checked_text
 
@@ -35,23 +35,34 @@ class TextSide(BaseEngine):
     def token_bytes(self, token_id: int, *, first: bool = False) -> bytes:
         return self._prompter.tokenizer.token_bytes(*self._prompter.checked_ids([token_id]), first=first)
 
-    def prompt_ids(self, prompt: Prompt, *, chat_format: str | None = None) -> list[int]:
-        return self._prompter.encode(prompt, chat_format, reserve=1).ids
+    def prompt_ids(
+        self, prompt: Prompt, *, chat_format: str | None = None, chat_template_kwargs: TemplateKwargs | None = None
+    ) -> list[int]:
+        return self._prompter.encode(prompt, chat_format, chat_template_kwargs, reserve=1).ids
 
-    def fit(self, messages: Sequence[Message], reserve: int, *, chat_format: str | None = None) -> Fit:
-        return self._prompter.fit(messages, reserve, chat_format)
+    def fit(
+        self,
+        messages: Sequence[Message],
+        reserve: int,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
+    ) -> Fit:
+        return self._prompter.fit(messages, reserve, chat_format, chat_template_kwargs)
 
-    def _request(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None) -> Request:
-        settings = (sampling or Sampling()).over(self.info.defaults)
+    def _request(self, request: EngineRequest) -> Request:
+        settings = (request.sampling or Sampling()).over(self.info.defaults)
         if (token := max(settings.logit_bias or [0])) >= self.info.vocab_size:
             raise RequestError(f"logit_bias names the id {token}, but this model's end at {self.info.vocab_size - 1}.")
-        encoded = self._prompter.encode(prompt, chat_format, reserve=1)
+        encoded = self._prompter.encode(request.prompt, request.chat_format, request.chat_template_kwargs, reserve=1)
+        if encoded.prefix and settings.json_schema is not None:
+            raise RequestError("A reply that follows a JSON schema cannot continue a prefix. Leave out one of the two.")
         schema = None if settings.json_schema is None else self._schemas().compile(settings.json_schema)
         return Request(encoded, settings, schema)
 
     def _ids_to_read(self, request: EngineRequest) -> list[int]:
         """For scores or logits, which leave no room for a reply."""
-        ids = self._prompter.encode(request.prompt, None, reserve=0).ids
+        ids = self._prompter.encode(request.prompt, None, None, reserve=0).ids
         if request.start < 1 or request.alternatives < 0:
             raise RequestError("Scoring starts at index 1 or later, with 0 or more alternatives.")
         return ids

@@ -21,6 +21,8 @@ from engines import (
     ReplicaLostError,
     Sampling,
     Source,
+    TemplateKwargs,
+    call_chat,
     from_coroutine,
     prepare,
     read_async,
@@ -62,11 +64,29 @@ class HostedEngine(BaseEngine):
     def token_bytes(self, token_id: int, *, first: bool = False) -> bytes:
         return self.inner.token_bytes(token_id, first=first)
 
-    def prompt_ids(self, prompt: Prompt, *, chat_format: str | None = None) -> list[int]:
-        return self.inner.prompt_ids(prompt, chat_format=chat_format)
+    def prompt_ids(
+        self, prompt: Prompt, *, chat_format: str | None = None, chat_template_kwargs: TemplateKwargs | None = None
+    ) -> list[int]:
+        return call_chat(
+            self.info, self.inner.prompt_ids, prompt, chat_format=chat_format, chat_template_kwargs=chat_template_kwargs
+        )
 
-    def fit(self, messages: Sequence[Message], reserve: int, *, chat_format: str | None = None) -> Fit:
-        return self.inner.fit(messages, reserve, chat_format=chat_format)
+    def fit(
+        self,
+        messages: Sequence[Message],
+        reserve: int,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
+    ) -> Fit:
+        return call_chat(
+            self.info,
+            self.inner.fit,
+            messages,
+            reserve,
+            chat_format=chat_format,
+            chat_template_kwargs=chat_template_kwargs,
+        )
 
     @contextmanager
     def one_request(self) -> Iterator[None]:

@@ -35,7 +35,7 @@ class ClusterEngine(TextSide):
     def _source(self, request: EngineRequest) -> Source:
         if request.work != "generate":
             return self._sent(Order(self._entry, "run", (replace(request, prompt=self._ids_to_read(request)),)))
-        checked = self._request(request.prompt, request.sampling, request.chat_format)
+        checked = self._request(request)
         # The lambda keeps `checked`, and with it the compiled schema, for the request's other replies.
         return lambda deliver: self._sent(Order(self._entry, "run", (request,), checked.prompt.ids))(deliver)
 

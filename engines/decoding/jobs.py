@@ -92,7 +92,7 @@ class Generation(Job):
         self._settings, self._guard = settings, request.guard and request.guard.fork()
         self._sampler = Sampler(settings, prompt.ids, tokenizer.size, rank)
         stop = (*(settings.stop or ()), *prompt.stop)
-        self._text = TextStream(tokenizer, stop, after=prompt.ids if prompt.continues else ())
+        self._text = TextStream(tokenizer, stop, after=prompt.ids if prompt.continues else (), prefix=prompt.prefix)
         self._most = min(context_length - len(prompt.ids), settings.max_tokens or context_length)
         self._written, self._slide = 0, slide
         self._stop_ids, self._deliver = stop_ids, deliver

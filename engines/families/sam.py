@@ -24,7 +24,7 @@ _ADDED_TOKENS = ("<|im_start|>", "<|im_end|>", *_THINKING)
 _TEMPLATE = (
     "{% for message in messages if message.role != 'system' %}"
     "{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}"
-    "{% endfor %}{{ '<|im_start|>assistant\n' }}"
+    "{% endfor %}{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 )
 
 

@@ -150,6 +150,8 @@ def _engine(
         context_length, notes = running.short_context, (*notes, context_note)
     markers = entry.reasoning_markers or blueprint.reasoning_markers
     tokenizer.show(markers or ())
+    if blueprint.template and markers:
+        blueprint.template.reasoning_markers = markers
     stop_ids = [token for token in blueprint.stop_ids if token is not None and 0 <= token < tokenizer.size]
     details = dict(running.details)
     details["capabilities"] += ("sliding_window",) if running.window else ()
@@ -167,6 +169,7 @@ def _engine(
         start_token_id=blueprint.start_id,
         end_token_id=next(iter(stop_ids), None),
         chat_template=blueprint.template.source if blueprint.template else None,
+        thinking=blueprint.template.thinking if blueprint.template else None,
         **details,
         **described,
     )

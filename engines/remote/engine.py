@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 from engines.base import BaseEngine, EngineRequest
 from engines.bridge import Deliver, Source, from_coroutine
 from engines.errors import RequestError
-from engines.protocol import Activity, Fit, Message, ModelInfo, Prompt
+from engines.protocol import Activity, Fit, Message, ModelInfo, Prompt, TemplateKwargs
 from engines.remote.connection import Connection
 from engines.remote.dialects import OFF, Dialect
 from engines.remote.reply import RemoteReply
 from engines.settings import Sampling
-from engines.text.prompts import checked_messages, checked_text
+from engines.text.prompts import checked_messages, checked_text, without_prefix
 
 # Low for English, so that a conversation which seems to fit nearly always does.
 _BYTES_PER_TOKEN = 3
@@ -31,10 +31,17 @@ class RemoteEngine(BaseEngine):
     def activity(self) -> Activity:
         return Activity(len(self._readers), 0, 0)
 
-    def fit(self, messages: Sequence[Message], reserve: int, *, chat_format: str | None = None) -> Fit:
+    def fit(
+        self,
+        messages: Sequence[Message],
+        reserve: int,
+        *,
+        chat_format: str | None = None,
+        chat_template_kwargs: TemplateKwargs | None = None,
+    ) -> Fit:
         """By an estimate, so only whole turns are left out. The server judges what remains."""
-        self._check_format(chat_format)
-        checked = checked_messages(messages)
+        self._check_format(chat_format, chat_template_kwargs)
+        checked = self._checked(messages)
         if self.info.kind == "base" or not self.info.context_length:
             return Fit(tuple(checked), (), 0, 0)
         sizes = [len(m["content"].encode()) // _BYTES_PER_TOKEN + _TOKENS_PER_MESSAGE for m in self._sent(checked)]
@@ -57,7 +64,7 @@ class RemoteEngine(BaseEngine):
         sampling = request.sampling or Sampling()
         if request.work != "generate" or sampling.logprobs is not None or sampling.prompt_logprobs is not None:
             raise self._lacks("gives Terrarium no log-probabilities")
-        self._check_format(request.chat_format)
+        self._check_format(request.chat_format, request.chat_template_kwargs)
         settings, content = self._settings(sampling), self._content(request.prompt)
         if "prompt" in content and settings.json_schema is not None:
             raise self._lacks("follows a JSON schema only in a chat")
@@ -91,16 +98,22 @@ class RemoteEngine(BaseEngine):
             raise RequestError("A remote model's prompt is text, or a list of messages.")
         if prompt and not isinstance(prompt[0], Mapping):
             raise self._lacks("takes text, but no token ids")
-        messages = checked_messages(prompt)
+        messages = self._checked(prompt)
         return {"prompt": messages[-1]["content"]} if self.info.kind == "base" else {"messages": self._sent(messages)}
 
-    def _sent(self, messages: list[Message]) -> list[Message]:
+    def _checked(self, messages: Sequence[Any]) -> Sequence[Message]:
+        """Many servers answer a prefix with a new turn, and nothing in their answer shows it."""
+        return without_prefix(checked_messages(messages), self._name)
+
+    def _sent(self, messages: Sequence[Message]) -> list[Message]:
         """Without the reasoning of earlier replies, which servers keep apart from their text."""
         opening, ending = map(re.escape, self.info.reasoning_markers or ("", ""))
         thought = re.compile(rf"\A\s*{opening}.*?{ending}\s*(?=\S)", re.DOTALL)
         return [{**m, "content": thought.sub("", m["content"])} if m["role"] == "assistant" else m for m in messages]
 
-    def _check_format(self, name: str | None) -> None:
+    def _check_format(self, name: str | None, variables: TemplateKwargs | None) -> None:
+        if variables:
+            raise self._lacks("takes no chat_template_kwargs")
         if name not in (None, *self.info.chat_formats):
             raise RequestError(f"This model has no chat format {name!r}. Choose from: {self.info.chat_formats[0]}.")
 

@@ -3,23 +3,48 @@
 import json
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any, ClassVar, NoReturn, Protocol
 
 import jinja2
 from jinja2.ext import Extension
+from jinja2.meta import find_undeclared_variables
 from jinja2.nodes import Node
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from engines.errors import CheckpointError, RequestError
-from engines.protocol import Message
+from engines.protocol import Message, TemplateKwargs
 from engines.text.tokenizer import Tokenizer
 
 _REASONING_TAG = re.compile(r"</?((?:\w+:)?(?:think|thinking|thought|reasoning))>")
+_PROBE = [{"role": role, "content": f"Qz{role}"} for role in ("user", "assistant", "user")]
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A checked conversation, as a format reads it."""
+
+    messages: Sequence[Message]
+    prefix: str  # the start of the reply
+    variables: TemplateKwargs
+
+    @classmethod
+    def of(cls, messages: Sequence[Message], variables: TemplateKwargs) -> "Chat":
+        if messages[-1].get("prefix"):  # it needs its turn opened, though vLLM's clients must send False with it
+            return cls(messages[:-1], messages[-1]["content"], {**variables, "add_generation_prompt": True})
+        return cls(messages, "", variables)
+
+    @property
+    def opens_reply(self) -> bool:
+        return bool(self.variables.get("add_generation_prompt", True))
+
+    def prefix_after(self, gap: str) -> str:
+        """With the space that a format has before a reply. SentencePiece drops it, and people do not type it."""
+        return gap + self.prefix if self.prefix[:1].strip() else self.prefix
 
 
 class ChatFormat(Protocol):
@@ -27,8 +52,10 @@ class ChatFormat(Protocol):
 
     stop: tuple[str, ...]  # strings that end a turn
     continues: bool  # whether the reply carries on the prompt's text, instead of being a text of its own
+    options: Collection[str]  # the variables that a request may set
+    reasoning_markers: tuple[str, str] | None
 
-    def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]: ...
+    def encode(self, tokenizer: Tokenizer, chat: Chat) -> list[int]: ...
 
 
 class Continuation:
@@ -36,9 +63,11 @@ class Continuation:
 
     stop: tuple[str, ...] = ()
     continues = True
+    options: Collection[str] = ("add_generation_prompt",)
+    reasoning_markers: tuple[str, str] | None = None
 
-    def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
-        return tokenizer.encode_parts([messages[-1]["content"]], add_start=True)
+    def encode(self, tokenizer: Tokenizer, chat: Chat) -> list[int]:
+        return tokenizer.encode_parts([chat.messages[-1]["content"] + chat.prefix], add_start=True)
 
 
 class Transcript:
@@ -46,12 +75,15 @@ class Transcript:
 
     stop: tuple[str, ...] = ("\nUser:",)
     continues = False
+    options: Collection[str] = ("add_generation_prompt",)
+    reasoning_markers: tuple[str, str] | None = None
 
-    def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
+    def encode(self, tokenizer: Tokenizer, chat: Chat) -> list[int]:
         speakers = {"system": "", "user": "User: ", "assistant": "Assistant: "}
-        lines = [speakers[message["role"]] + message["content"].strip() for message in messages]
-        # No space after the colon: it belongs to the reply's first token.
-        return tokenizer.encode_parts(["\n".join([*lines, "Assistant:"])], add_start=True)
+        lines = [speakers[message["role"]] + message["content"].strip() for message in chat.messages]
+        if chat.opens_reply:
+            lines.append("Assistant:" + chat.prefix_after(" "))  # the space belongs to the reply's first token
+        return tokenizer.encode_parts(["\n".join(lines)], add_start=True)
 
 
 class Template:
@@ -71,30 +103,28 @@ class Template:
         }
         try:
             self._template = _sandbox().from_string(source)
+            names = find_undeclared_variables(_sandbox().parse(source))
         except jinja2.TemplateSyntaxError as error:
             raise CheckpointError(
                 f"The chat template in {name} has an error on line {error.lineno}: {error}"
             ) from error
+        self.options: Collection[str] = names - ({"messages", *self.variables} - {"add_generation_prompt"})
+        tags = _REASONING_TAG.findall(source)
+        tag = "think" if "think" in tags else next(iter(tags), None)
+        self.reasoning_markers = (f"<{tag}>", f"</{tag}>") if tag else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A compiled template cannot be pickled."""
-        return Template, (self.source, self.name, self.variables), {"stop": self.stop, "start": self.start}
+        state = {"stop": self.stop, "start": self.start, "reasoning_markers": self.reasoning_markers}
+        return Template, (self.source, self.name, self.variables), state
 
-    @cached_property
-    def reasoning_markers(self) -> tuple[str, str] | None:
-        tags = _REASONING_TAG.findall(self.source)
-        tag = "think" if "think" in tags else next(iter(tags), None)
-        return (f"<{tag}>", f"</{tag}>") if tag else None
-
-    @cached_property
-    def _opening(self) -> str:
-        """What opens reasoning, if the template writes it even before earlier replies. They must not repeat it."""
-        turns = [{"role": role, "content": f"Qz{role}"} for role in ("user", "assistant", "user")]
-        with suppress(RequestError):
-            before = self.render(turns).partition("Qzassistant")[0]
-            if (markers := self.reasoning_markers) and before.rstrip().endswith(markers[0]):
-                return before[before.rindex(markers[0]) :]
-        return ""
+    @property
+    def thinking(self) -> bool | None:
+        """The default of `enable_thinking`, or None if that changes nothing."""
+        default, on, off = (
+            self._probe(1, given) for given in ({}, {"enable_thinking": True}, {"enable_thinking": False})
+        )
+        return default != off if on != off and "enable_thinking" in self.options else None
 
     def render(self, messages: Sequence[Message], **variables: Any) -> str:
         try:
@@ -102,21 +132,44 @@ class Template:
         except Exception as error:  # the template is the model author's code, and may raise anything
             raise RequestError(f"The model's chat template refused this conversation: {error}") from error
 
-    def encode(self, tokenizer: Tokenizer, messages: Sequence[Message]) -> list[int]:
+    def _probe(self, turns: int, variables: TemplateKwargs) -> str:
+        """What it writes for a made-up conversation, up to the first reply."""
+        with suppress(RequestError):
+            return self.render(_PROBE[:turns], **variables).partition("Qzassistant")[0]
+        return ""
+
+    def _opening(self, text: str) -> str:
+        """The marker that opens reasoning, with the space after it, if the text ends with that."""
+        markers = self.reasoning_markers
+        return text[text.rindex(markers[0]) :] if markers and text.rstrip().endswith(markers[0]) else ""
+
+    def encode(self, tokenizer: Tokenizer, chat: Chat) -> list[int]:
         # Special tokens in a message cross the template disguised, and are plain text on the other side.
         secret = str(secrets.randbits(64))
         spelling = {token: text for text, token in tokenizer.special.items()}
+        before_reply = self._probe(3, chat.variables)
 
-        def disguised(message: Message) -> Message:
+        def disguised(role: str, content: str) -> str:
             def disguise(match: re.Match[str]) -> str:
                 token = tokenizer.special[match[0]]
-                own_marker = message["role"] == "assistant" and not tokenizer.is_hidden(token)
+                own_marker = role == "assistant" and not tokenizer.is_hidden(token)
                 return match[0] if own_marker else f"<{secret}:{token}>"
 
-            content = message["content"].removeprefix(self._opening if message["role"] == "assistant" else "")
-            return {**message, "content": tokenizer.special_pattern.sub(disguise, content)}
+            return tokenizer.special_pattern.sub(disguise, content)
 
-        text = self.render([disguised(message) for message in messages])
+        def shown(message: Message) -> Message:
+            # Some templates open reasoning even before earlier replies, which must not repeat the marker.
+            written = self._opening(before_reply) if message["role"] == "assistant" else ""
+            return {**message, "content": disguised(message["role"], message["content"].removeprefix(written))}
+
+        text = self.render([shown(message) for message in chat.messages], **chat.variables)
+        # A prefix follows the generation prompt, as the reply did when it was written. As a message, the template
+        # could trim it, or drop or rewrite its reasoning.
+        if (opening := self._opening(text)) and chat.prefix.startswith(opening.rstrip()):
+            text = text.removesuffix(opening) + disguised("assistant", chat.prefix)
+        elif chat.prefix:
+            gap = before_reply.removeprefix(self._probe(1, chat.variables))
+            text += disguised("assistant", chat.prefix_after(gap if gap.isspace() else ""))
         parts = [
             re.sub(rf"<{secret}:(\d+)>", lambda match: spelling[int(match[1])], part) if isinstance(part, str) else part
             for part in tokenizer.parse(text)

@@ -1,5 +1,6 @@
 """Checks a prompt, turns it into ids, and cuts a conversation down to the context."""
 
+import json
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,8 +8,8 @@ from numbers import Integral
 from typing import Any
 
 from engines.errors import ContextLengthError, RequestError
-from engines.protocol import Fit, Message, Prompt
-from engines.text.chat_formats import ChatFormat
+from engines.protocol import Fit, Message, Prompt, TemplateKwargs
+from engines.text.chat_formats import Chat, ChatFormat
 from engines.text.tokenizer import Tokenizer
 
 ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -19,6 +20,7 @@ class EncodedPrompt:
     ids: list[int]
     stop: tuple[str, ...] = ()
     continues: bool = True
+    prefix: str = ""  # the start of the reply, with which the ids end
 
 
 @dataclass(frozen=True)
@@ -31,19 +33,25 @@ class Prompter:
     stop: tuple[str, ...] = ()
     context_note: str = ""  # why the context is shorter than the model's own
 
-    def encode(self, prompt: Prompt, chat_format: str | None, reserve: int) -> EncodedPrompt:
+    def encode(
+        self, prompt: Prompt, chat_format: str | None, kwargs: TemplateKwargs | None, reserve: int
+    ) -> EncodedPrompt:
         """Refuses a prompt that leaves fewer than `reserve` positions of the context."""
+        variables, chat = checked_kwargs(kwargs), None
         if isinstance(prompt, str):
             self._refuse_huge([prompt])
             encoded = EncodedPrompt(self.tokenizer.encode(checked_text(prompt)))
         elif isinstance(prompt, Mapping | bytes) or not isinstance(prompt, Iterable):
             raise RequestError("A prompt is text, a list of token ids, or a list of messages.")
         elif (items := list(prompt)) and isinstance(items[0], Mapping):
-            style, messages = self._format(chat_format), checked_messages(items)
-            self._refuse_huge(_texts_read(style, messages))
-            encoded = EncodedPrompt(style.encode(self.tokenizer, messages), style.stop, style.continues)
+            style, chat = self._format(chat_format, variables), Chat.of(checked_messages(items), variables)
+            self._refuse_huge(_texts_read(style, chat))
+            continues = style.continues or bool(chat.prefix) or not chat.opens_reply
+            encoded = EncodedPrompt(style.encode(self.tokenizer, chat), style.stop, continues, chat.prefix)
         else:
             encoded = EncodedPrompt(self.checked_ids(items))
+        if variables and chat is None:
+            raise RequestError("chat_template_kwargs need a list of messages. Leave them out for text or token ids.")
         if not encoded.ids:
             if self.empty_prompt_id is None:
                 raise RequestError("The prompt is empty, or holds nothing that this model can read. Write some text.")
@@ -60,23 +68,27 @@ class Prompter:
             checked.append(int(token))
         return checked
 
-    def fit(self, conversation: Sequence[Message], reserve: int, chat_format: str | None) -> Fit:
-        style, messages = self._format(chat_format), checked_messages(conversation)
+    def fit(
+        self, conversation: Sequence[Message], reserve: int, chat_format: str | None, kwargs: TemplateKwargs | None
+    ) -> Fit:
+        variables = checked_kwargs(kwargs)
+        style, messages = self._format(chat_format, variables), checked_messages(conversation)
+        prefix = [messages.pop()] if messages[-1].get("prefix") else []
         room = self.context_length - max(reserve, 1)
         head = next((index for index, message in enumerate(messages) if message["role"] != "system"), len(messages) - 1)
         system, turns = messages[:head], messages[head:]
 
         def ids_of(kept: list[Message]) -> list[int] | None:
-            if self._is_huge(_texts_read(style, kept)):
+            if self._is_huge(_texts_read(style, chat := Chat.of(kept + prefix, variables))):
                 return None
-            ids = style.encode(self.tokenizer, kept)
+            ids = style.encode(self.tokenizer, chat)
             return ids if len(ids) <= room else None
 
         def with_last_cut(cut: int) -> list[Message]:
             return [*system, {**turns[-1], "content": turns[-1]["content"][cut:]}]
 
         if (ids := ids_of(messages)) is not None:
-            return Fit(tuple(messages), tuple(ids), 0, 0)
+            return Fit((*messages, *prefix), tuple(ids), 0, 0)
         # What is kept starts with a user's turn, as templates that check the order of roles demand.
         starts = [index for index, turn in enumerate(turns) if index and turn["role"] == "user"]
         chosen = bisect_left(starts, True, key=lambda start: ids_of(system + turns[start:]) is not None)
@@ -85,6 +97,12 @@ class Prompter:
         else:
             cuts = range(len(turns[-1]["content"]))
             cut = bisect_left(cuts, True, key=lambda cut: ids_of(with_last_cut(cut)) is not None)
+            if cut == len(cuts) and prefix and prefix[0]["content"]:
+                raise ContextLengthError(
+                    f"The reply so far{', the system prompt' if system else ''} and {reserve:,} more tokens would "
+                    f"leave no room for a message in this model's context of {self.context_length:,}. "
+                    "Shorten the reply, or ask for fewer new tokens."
+                )
             if cut == len(cuts):
                 raise ContextLengthError(
                     f"{'The system prompt and a' if system else 'A'} reply of {reserve:,} tokens would leave no room "
@@ -92,12 +110,23 @@ class Prompter:
                     f"{'Shorten the system prompt, or ask' if system else 'Ask'} for fewer new tokens."
                 )
             kept, dropped = with_last_cut(cut), len(turns) - 1
-        return Fit(tuple(kept), tuple(style.encode(self.tokenizer, kept)), dropped, cut)
+        return Fit(
+            (*kept, *prefix), tuple(style.encode(self.tokenizer, Chat.of(kept + prefix, variables))), dropped, cut
+        )
 
-    def _format(self, name: str | None) -> ChatFormat:
+    def _format(self, name: str | None, variables: TemplateKwargs) -> ChatFormat:
         if name is not None and name not in self.formats:
             raise RequestError(f"This model has no chat format {name!r}. Choose from: {', '.join(self.formats)}.")
-        return self.formats[name or next(iter(self.formats))]
+        style = self.formats[name or next(iter(self.formats))]
+        for key, value in variables.items():
+            # Clients send these to every model, and they ask for what happens anyway.
+            idle = (key, value) == ("add_generation_prompt", True) or (
+                (key, value) == ("enable_thinking", False) and not style.reasoning_markers
+            )
+            if key not in style.options and not idle:
+                known = ", ".join(sorted(style.options)) or "nothing"
+                raise RequestError(f"chat_template_kwargs cannot set {key!r:.40} for this model. It can set: {known}.")
+        return style
 
     def _is_huge(self, texts: list[str]) -> bool:
         """Whether text is sure to overflow, which is far quicker to see than by encoding it."""
@@ -125,8 +154,24 @@ def checked_text(text: object) -> str:
     return text
 
 
-def _texts_read(style: ChatFormat, messages: Sequence[Message]) -> list[str]:
-    return [message["content"] for message in (messages[-1:] if style.continues else messages)]
+def checked_kwargs(kwargs: TemplateKwargs | None) -> dict[str, Any]:
+    """A copy as plain data, which can go to another process, and offers a template nothing to call."""
+    if kwargs is None:
+        return {}
+    try:
+        variables: dict[str, Any] = json.loads(json.dumps({**kwargs}, ensure_ascii=False).encode())
+    except (TypeError, ValueError, RecursionError) as error:
+        raise RequestError(f"chat_template_kwargs must map names to values that JSON can hold: {error}.") from error
+    for name in ("add_generation_prompt", "enable_thinking"):  # a template would take "false" for true
+        if not isinstance(variables.get(name, False), bool):
+            raise RequestError(f"{name} must be true or false.")
+    return variables
+
+
+def _texts_read(style: ChatFormat, chat: Chat) -> list[str]:
+    messages = chat.messages[-1:] if style.continues else chat.messages
+    values = [str(value) for value in chat.variables.values()]
+    return [*(message["content"] for message in messages), chat.prefix, *values]
 
 
 def checked_messages(messages: Sequence[Any]) -> list[Message]:
@@ -139,4 +184,20 @@ def checked_messages(messages: Sequence[Any]) -> list[Message]:
         if not isinstance(role := message.get("role"), str) or role not in ROLES:
             raise RequestError(f"Message {number} has the role {role!r:.40}. Use system, user or assistant.")
         checked.append({"role": ROLES[role], "content": checked_text(message["content"])})
+        if (prefix := message.get("prefix")) is not None and prefix is not False:
+            if prefix is not True or role != "assistant" or not 1 < number == len(messages):
+                raise RequestError(
+                    f"Message {number} has prefix={prefix!r:.40}. Set it to true only on the last message, which must "
+                    "be the assistant's and follow another."
+                )
+            checked[-1] = {**checked[-1], "prefix": True}
     return checked
+
+
+def without_prefix(messages: Sequence[Message], model: str) -> Sequence[Message]:
+    """For an engine that cannot prefill. An empty prefix asks for nothing, and any other is refused."""
+    if not any(isinstance(message, Mapping) and message.get("prefix") for message in messages):
+        return messages
+    if checked_messages(messages)[-1]["content"]:
+        raise RequestError(f"{model} cannot continue a reply (prefill). Leave out the prefix, or choose another model.")
+    return messages[:-1]

@@ -6,9 +6,12 @@ from engines.text.tokenizer import Tokenizer
 
 
 class TextStream:
-    def __init__(self, tokenizer: Tokenizer, stop: Sequence[str] = (), after: Sequence[int] = ()) -> None:
-        """The text continues the tokens `after`."""
+    def __init__(
+        self, tokenizer: Tokenizer, stop: Sequence[str] = (), after: Sequence[int] = (), prefix: str = ""
+    ) -> None:
+        """The text continues the tokens `after`. A stop string may begin in `prefix`, the reply's start."""
         self._tokenizer, self._stop, self._read = tokenizer, stop, tokenizer.reader(after)
+        self._before = prefix[-max(map(len, stop), default=1) :]
         self._held = ""
         self.stopped = False
 
@@ -22,14 +25,12 @@ class TextStream:
         return self._release(self._read(None)) + self._held
 
     def _release(self, new: str) -> str:
-        text, self._held = self._held + new, ""
         if not self._stop:
-            return text
-        if found := [at for stop in self._stop if (at := text.find(stop)) >= 0]:
-            self.stopped = True
-            return text[: min(found)]
-        for at in range(len(text)):
-            if any(stop.startswith(text[at:]) for stop in self._stop):
-                self._held = text[at:]
-                return text[:at]
-        return text
+            return new
+        start, text = len(self._before), self._before + self._held + new
+        if found := [at for stop in self._stop if (at := text.find(stop, max(0, start - len(stop) + 1))) >= 0]:
+            self.stopped, self._held = True, ""
+            return text[start : min(found)]
+        at = next(at for at in range(len(text) + 1) if any(stop.startswith(text[at:]) for stop in self._stop))
+        self._before, self._held = text[at:start], text[max(at, start) :]
+        return text[start:at]

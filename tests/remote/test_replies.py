@@ -178,3 +178,17 @@ def test_leaving_closes_the_connection(way, endpoint, connect):
                 next(deltas)
     assert endpoint.left.wait(30)
     wait_until(lambda: engine.activity().running == 0)
+
+
+@pytest.mark.parametrize("server", ["vllm", "llama.cpp", "other"])
+def test_a_prefix_and_template_variables_are_refused_by_name(server, endpoint, connect):
+    engine, reply = connect(server=server), {"role": "assistant", "content": "A", "prefix": True}
+    assert "prefill" not in engine.info.capabilities
+    for call in (engine.stream, lambda messages, **options: engine.fit(messages, 9, **options)):
+        with pytest.raises(RequestError, match="prefill"):
+            call([*HI, reply])
+        with pytest.raises(RequestError, match="chat_template_kwargs"):
+            call(HI, chat_template_kwargs={"enable_thinking": False})
+    endpoint.answer = Answer([CLEAN])
+    assert text_of(engine.stream([*HI, reply | {"content": ""}])) == TEXT
+    assert endpoint.requests[-1].body["messages"] == HI

@@ -15,7 +15,7 @@ from engines.text.prompts import Prompter
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{{ '<|im_start|>assistant\n' }}"
+    "{{ '<|im_start|>assistant\n' if add_generation_prompt }}"
 )
 START, END = 256, 257
 
@@ -85,6 +85,7 @@ def engine_over(runner, tokenizer, formats, *, width, stop_ids=(), context_lengt
         "id": "scripted",
         "kind": "chat" if "template" in formats else "base",
         "reasoning_markers": None,
+        "thinking": formats["template"].thinking if "template" in formats else None,
         "defaults": BASE_DEFAULTS,
         "memory_bytes": 1_000_000,
         **details,
@@ -99,7 +100,7 @@ def engine_over(runner, tokenizer, formats, *, width, stop_ids=(), context_lengt
         device="cpu",
         precision="float32",
         backend="scripted",
-        capabilities=("tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema"),
+        capabilities=("tokenizer", "logits", "logprobs", "prefix_reuse", "json_schema", "prefill"),
         end_token_id=next(iter(stop_ids), None),
         **described,
     )
@@ -125,6 +126,8 @@ def scripted_engine(
         return [byte or None for byte in (reply(prompt) if callable(reply) else reply).encode()]
 
     chat, base = {"template": Template(template, "test")}, {"continue": Continuation(), "transcript": Transcript()}
+    if reasoning_markers:
+        chat["template"].reasoning_markers = reasoning_markers
     return engine_over(
         ScriptedRunner(respond, tokenizer.size, END, seconds_per_step),
         tokenizer,
