@@ -16,6 +16,12 @@ from engines.files.sources import Source
 from engines.protocol import Progress
 
 _LISTING_SECONDS, _LISTING_SECONDS_IF_CACHED = 15, 3
+_ADVICE = {
+    401: "It does not accept the token. Run `hf auth login` again, or correct HF_TOKEN.",
+    403: "Access is refused. Check that your token may read the repository, and that no proxy or mirror blocks it.",
+    429: "It has had too many requests. Wait a few minutes, or set HF_TOKEN for a higher limit.",
+    500: "The fault is on its side. Try again later.",  # and every status above
+}
 
 
 class Repository(Source):
@@ -101,7 +107,16 @@ class Repository(Source):
             return SourceError(f"{repo} cannot be saved: {error.strerror}. Mend that, or set HF_HOME to another disk.")
         if constants.HF_HUB_OFFLINE:
             return SourceError(f"{repo} must be downloaded, but HF_HUB_OFFLINE is set. Unset it and try again.")
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        cause = f"it answered {status}" if status else type(error).__name__
         wanted = self.describe(name) if name else repo
+        if status := _status(error):
+            advice = _ADVICE.get(min(status, 500), "Check the name, and HF_ENDPOINT if it is set.")
+            return SourceError(f"The hub answered {status} for {wanted}. {advice}")
+        cause = type(error).__name__
         return SourceError(f"The hub could not be reached for {wanted} ({cause}). Check the connection and try again.")
+
+
+def _status(error: BaseException | None) -> int | None:
+    """A failed download wraps the hub's answer in an error that speaks of the connection."""
+    if error is None:
+        return None
+    return getattr(getattr(error, "response", None), "status_code", None) or _status(error.__cause__)

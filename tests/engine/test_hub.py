@@ -1,5 +1,7 @@
 """Downloads, from a stand-in for the hub that serves the fixtures under the real names."""
 
+from types import SimpleNamespace
+
 import pytest
 from huggingface_hub import constants
 
@@ -82,10 +84,22 @@ def test_each_refusal_of_the_hub_is_explained_and_a_later_try_succeeds(hub):
     with pytest.raises(SourceError, match=r"is gated\. Accept its terms"):
         load(QED)
     hub.gated, hub.failure = set(), 500
-    with pytest.raises(SourceError, match=r"could not be reached.*500"):
+    with pytest.raises(SourceError, match=r"answered 500"):
         load(QED)
     hub.failure = None
     assert_speaks_as(load(QED), "qed")
+
+
+@pytest.mark.parametrize("failure", ["failure", "file_failure"])
+@pytest.mark.parametrize(
+    ("status", "advice"), [(401, "correct HF_TOKEN"), (403, "may read"), (429, "Wait"), (503, "Try again later")]
+)
+def test_a_hub_that_answers_is_not_called_unreachable(hub, failure, status, advice, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda seconds: None))  # its retries
+    hub.repositories = published("qed")
+    setattr(hub, failure, status)
+    with pytest.raises(SourceError, match=f"^The hub answered {status} for .*{advice}"):
+        load(QED)
 
 
 def test_an_unreachable_hub_and_offline_mode_are_explained(hub, monkeypatch):
@@ -109,5 +123,5 @@ def test_a_damaged_or_partial_cache_is_mended_when_the_hub_is_there(hub, tmp_pat
     assert_speaks_as(load(QED), "qed")
     weights.with_name("tok.model").unlink()
     hub.failure = 500
-    with pytest.raises(SourceError, match=r"cached copy.*tok\.model.*could not be reached"):
+    with pytest.raises(SourceError, match=r"cached copy.*tok\.model.*answered 500"):
         load(QED)

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 from tests.support.models import GOLDEN
 
 TOKEN = "valid-only-at-the-stand-in"
+_BAD_TOKEN = "Invalid credentials in Authorization header"
 _COMMIT = "1" * 40
 _LARGE = 100_000  # bytes, from which a file is uploaded on its own
 _BALLAST = {"README.md": b"A model card", "data/train.bin": b"training data", "final.jld2": b"another format"}
@@ -61,7 +62,8 @@ class Space:
 
 
 class Hub(ThreadingHTTPServer):
-    """`repositories` maps names to {file: bytes}. `failure` is a status with which to answer everything.
+    """`repositories` maps names to {file: bytes}. `failure` is a status with which to answer everything,
+    and `file_failure` one for files alone.
 
     `TOKEN` may write to the `spaces` of the account ada, whose plan is `paid` or not. `writes` has every such request.
     """
@@ -70,6 +72,7 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.gated, self.downloads, self.failure = {}, set(), [], None
+        self.file_failure = None
         self.spaces, self.paid, self.writes, self.large_files, self.storage_full = {}, True, [], {}, False
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -91,8 +94,8 @@ class _Handler(BaseHTTPRequestHandler):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         listing, file = re.match(r"/api/models/([^/]+/[^/]+)", path), re.match(r"/([^/]+/[^/]+)/resolve/\w+/(.+)", path)
         repo = (listing or file or [None, None])[1]
-        if hub.failure:
-            self._answer(hub.failure)
+        if status := hub.failure or (file and hub.file_failure):
+            self._answer(status, **({"X-Error-Message": _BAD_TOKEN} if status == 401 else {}))
         elif space := hub.spaces.get(name := path.removeprefix("/api/spaces/").removesuffix("/revision/main")):
             self._json({"id": name, "sha": _COMMIT, "private": space.private, "siblings": _siblings(space.files)})
         elif repo not in hub.repositories:
@@ -119,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
             hub.large_files[hashlib.sha256(body).hexdigest()] = body
             self._json({})
         elif self.headers["Authorization"] != f"Bearer {TOKEN}":
-            self._json({"error": "Invalid credentials in Authorization header"}, 401)
+            self._json({"error": _BAD_TOKEN}, 401)
         elif path == "/api/repos/create":
             self._create(json.loads(body))
         elif path == "/api/validate-yaml":
