@@ -11,7 +11,7 @@ from hosting.slots import Ticket
 
 class StepTrial(Score):
     def __init__(self, entry: CatalogEntry, text: Text, prompt: str, sampling: Sampling, refusals: list[str]) -> None:
-        """The steps of a run share `refusals`: they have one tokenizer, so what one cannot read, none can."""
+        """The steps of a run share `refusals`: they have one tokenizer, so a text that one cannot read, none can."""
         super().__init__(entry, text)
         self.prompt, self.reply = prompt, Reply()
         self.scored = False  # whether the whole text is
@@ -26,13 +26,16 @@ class StepTrial(Score):
     async def _work(self, engine: HostedEngine) -> None:
         try:
             await super()._work(engine)
-            self.scored = True
-            if self.prompt:
-                messages = [{"role": "user", "content": self.prompt}]
-                await write_reply(engine, messages, self._sampling.over(engine.info.defaults), self.reply)
         except RequestError as error:
             self._refusals.append(str(error))
             raise
+        self.scored = True
+        if self.prompt:
+            messages = [{"role": "user", "content": self.prompt}]
+            try:
+                await write_reply(engine, messages, self._sampling.over(engine.info.defaults), self.reply)
+            except RequestError as error:  # the scores do not depend on the prompt
+                self.reply.ending, self.reply.note = "error", f"There is no sample. {error}"
 
 
 def step_trials(steps: Sequence[CatalogEntry], text: Text, prompt: str, sampling: Sampling) -> list[StepTrial]:
