@@ -14,7 +14,7 @@ from engines.load_options import LoadOptions
 from engines.loading import load_entry
 from engines.protocol import Engine
 
-_FEWEST_TOKENS = 4
+_FEWEST_TOKENS = 32  # on fewer, a few rare words can give a sound model the loss of a broken one
 
 
 class _Check(NamedTuple):
@@ -61,10 +61,12 @@ def run_checks(engine: Engine, entry: CatalogEntry, text: str) -> Generator[Find
 
 def _findings(subject: Subject) -> Generator[Finding, None, None]:
     failed: dict[str, str] = {}
-    if len(subject.ids) < _FEWEST_TOKENS:
-        meaning = f"The text gives only {len(subject.ids)} tokens with this tokenizer, so nothing could be checked."
-        yield Finding("text", "Text", "fail", meaning, "Give a longer text, of the kind that the model was trained on.")
-        return
+    if len(subject.ids) < (fewest := min(_FEWEST_TOKENS, subject.info.context_length)):
+        readable = ", without the characters that the tokenizer lacks" if subject.unknown else ""
+        raise RequestError(
+            f"The text is too short for a checkup, which needs {fewest} tokens: it has {len(subject.ids)}{readable}. "
+            "Give a longer text, of the kind that the model was trained on."
+        )
     for check in _CHECKS:
         if obstacle := next((failed[name] for name in check.needs if name in failed), None):
             verdict = Verdict("skip", f"This cannot be told until “{obstacle}” passes.")
