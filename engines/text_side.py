@@ -38,7 +38,7 @@ class TextSide(BaseEngine):
     def prompt_ids(
         self, prompt: Prompt, *, chat_format: str | None = None, chat_template_kwargs: TemplateKwargs | None = None
     ) -> list[int]:
-        return self._prompter.encode(prompt, chat_format, chat_template_kwargs, reserve=1).ids
+        return self._prompter.encode(prompt, chat_format, reserve=1, kwargs=chat_template_kwargs).ids
 
     def fit(
         self,
@@ -54,7 +54,9 @@ class TextSide(BaseEngine):
         settings = (request.sampling or Sampling()).over(self.info.defaults)
         if (token := max(settings.logit_bias or [0])) >= self.info.vocab_size:
             raise RequestError(f"logit_bias names the id {token}, but this model's end at {self.info.vocab_size - 1}.")
-        encoded = self._prompter.encode(request.prompt, request.chat_format, request.chat_template_kwargs, reserve=1)
+        encoded = self._prompter.encode(
+            request.prompt, request.chat_format, reserve=1, kwargs=request.chat_template_kwargs
+        )
         if encoded.prefix and settings.json_schema is not None:
             raise RequestError("A reply that follows a JSON schema cannot continue a prefix. Leave out one of the two.")
         schema = None if settings.json_schema is None else self._schemas().compile(settings.json_schema)
@@ -62,7 +64,7 @@ class TextSide(BaseEngine):
 
     def _ids_to_read(self, request: EngineRequest) -> list[int]:
         """For scores or logits, which leave no room for a reply."""
-        ids = self._prompter.encode(request.prompt, None, None, reserve=0).ids
+        ids = self._prompter.encode(request.prompt, None, reserve=0).ids
         if request.start < 1 or request.alternatives < 0:
             raise RequestError("Scoring starts at index 1 or later, with 0 or more alternatives.")
         return ids

@@ -34,7 +34,7 @@ class Prompter:
     context_note: str = ""  # why the context is shorter than the model's own
 
     def encode(
-        self, prompt: Prompt, chat_format: str | None, kwargs: TemplateKwargs | None, reserve: int
+        self, prompt: Prompt, chat_format: str | None, reserve: int, kwargs: TemplateKwargs | None = None
     ) -> EncodedPrompt:
         """Refuses a prompt that leaves fewer than `reserve` positions of the context."""
         variables, chat = checked_kwargs(kwargs), None
