@@ -44,6 +44,28 @@ def render(text):
     return "".join(GrowingMarkdown(Budget(math.inf)).render(text))
 
 
+def shown(text):
+    return html.unescape(re.sub("<[^>]*>", "", render(text)))
+
+
+CODE = [
+    *(
+        r"C:\temp\*.txt",
+        r"C:\_build\#1",
+        r"\*not\*",
+        r"a\|b",
+        r"\`a\`",
+        r"\\host\share",
+        r"dir\*.*",
+        "/* a */",
+        "/*a*/",
+    ),
+    *("/** a */", "*.py", "*.*", "(*.c,*.h)", '"*.py"', "src/**/*.ts", "**/build/**", "**/*.js", "'*'", '"*"', "x;"),
+    *("char *a, *b", "char *a,*b", "int **p", "*p = (T*) q", "(void*)p", "a * b", "a*b", "x *= 2", "2**-1", "α*β*γ"),
+    *("*args, **kwargs", "f(*args,**kwargs)", "COUNT(*)", "^.*a.*$", "[a-z]*[0-9]*", "****1234", "*/5", "a~~b~~c"),
+]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -53,14 +75,73 @@ def render(text):
         "&lt; &amp; &#42; <unk> <http://example.invalid>",
         "[note]: somewhere",
         "$3 and $$5$$",
+        "/* a */ x; /* b */",
+        "*.py and test*",
+        "char *a; char* b",
+        "**kwargs or x*",
+        "* * * * * backup",
+        "* * * * *",
+        ">>> 1 + 1",
+        ">= 5",
     ],
 )
 def test_text_that_markdown_would_alter_is_kept(text):
     assert html.unescape(render(text)) == f"<p>{text}</p>\n"
 
 
-def test_emphasis_and_the_models_own_numbering():
-    assert render("**Bold**: *it* \\*not\\*") == "<p><strong>Bold</strong>: <em>it</em> *not*</p>\n"
+def test_no_two_pieces_of_code_pair_their_marks():
+    texts = (f"see {first} and {second}" for first in CODE for second in CODE)
+    assert [text for text in texts if shown(text).strip() != text] == []
+
+
+@given(st.lists(st.sampled_from([*CODE, "**bold**", "*slanted*"]), min_size=1, max_size=8))
+def test_emphasis_among_code_loses_only_its_own_marks(pieces):
+    assert shown(" ".join(pieces)).strip() == re.sub(r"\*+(bold|slanted)\*+", r"\1", " ".join(pieces))
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["", "a|b\n-|-\n", "> |a|\n> |-|\n> "]), texts)
+def test_every_letter_and_backslash_is_shown_in_order(start, text):
+    def kept(text):
+        return re.findall(r"[a-z]|\\(?!\|)", text.replace("Copy code", ""))
+
+    text = start + text.replace("\\", "\\z")  # a table's bar may be escaped
+    assert kept(shown(text)) == kept(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("**Bold**: *it*, (*so*) ~~no~~", "<b>Bold</b>: <i>it</i>, (<i>so</i>) <s>no</s>"),
+        ("***both*** **a *b*** *a **b** c*", "<i><b>both</b></i> <b>a <i>b</i></b> <i>a <b>b</b> c</i>"),
+        ("**yes**/**no** “*a*”—*b* *(c)* *1) d*", "<b>yes</b>/<b>no</b> “<i>a</i>”—<i>b</i> <i>(c)</i> <i>1) d</i>"),
+        (
+            "**Note:** **.env** **/api** **src/** **`a*`**",
+            "<b>Note:</b> <b>.env</b> <b>/api</b> <b>src/</b> <b><code>a*</code></b>",
+        ),
+        ("*Oh,* *[sic]* *a*/*b* **c**/d", "<i>Oh,</i> <i>[sic]</i> <i>a</i>/<i>b</i> <b>c</b>/d"),
+        ("这是**重点**和*斜体*。", "这是<b>重点</b>和<i>斜体</i>。"),
+        ("**2*3** *$5* **f(x)**(1)", "<b>2*3</b> <i>$5</i> <b>f(x)</b>(1)"),
+    ],
+)
+def test_ordinary_emphasis(text, expected):
+    assert render(text).replace("strong>", "b>").replace("em>", "i>") == f"<p>{expected}</p>\n"
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        (r"| 1 \| 2 | `3\|4` |", ["1 | 2", "<code>3|4</code>"]),
+        ("| 1 | 2 | *3* |", ["1", "2 | <em>3</em>"]),
+        ("| `a || b` | or |", ["<code>a || b</code>", "or"]),
+        ("`a|b|c`", ["<code>a|b|c</code>", ""]),
+    ],
+)
+def test_a_row_keeps_all_its_cells(row, cells):
+    assert re.findall("<td>(.*)</td>", render(f"| a | b |\n|---|---|\n{row}")) == cells
+
+
+def test_the_models_own_numbering():
     assert re.findall(r'value="(\d+)"', render("1. a\n1. b\n7. c")) == ["1", "1", "7"]
 
 
@@ -81,7 +162,7 @@ def test_only_inert_elements_come_out(text):
 
 def test_settled_blocks_are_not_parsed_again(monkeypatch):
     parsed, parse = [], markup._blocks
-    monkeypatch.setattr(markup, "_blocks", lambda text, budget: parsed.append(len(text)) or parse(text, budget))
+    monkeypatch.setattr(markup, "_blocks", lambda text, *rest: parsed.append(len(text)) or parse(text, *rest))
     growing, paragraph = GrowingMarkdown(Budget(math.inf)), "Some words.\n\n"
     for count in range(200):
         growing.render(paragraph * count)
