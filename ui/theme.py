@@ -5,6 +5,7 @@ from typing import Any
 from gradio import themes
 
 from ui.kit.assets import ROOT, module_links, read_assets
+from ui.kit.highlight import highlight_css
 
 # name: (light, dark). The style sheets use the same names as CSS variables.
 _PALETTE = {
@@ -52,7 +53,8 @@ def _style() -> str:
 
     Gradio's `css` argument would do much the same, but it breaks selectors that have commas inside them.
     """
-    return f"html:root:root:root {{ {read_assets(*_SHEETS)} }} @keyframes breathe {{ to {{ opacity: 0.25 }} }}"
+    sheets = read_assets(*_SHEETS) + highlight_css()
+    return f"html:root:root:root {{ {sheets} }} @keyframes breathe {{ to {{ opacity: 0.25 }} }}"
 
 
 def appearance() -> dict[str, Any]:

@@ -131,7 +131,7 @@ def test_a_full_store_warns_and_loses_nothing(visit):
     visitor.ask("old " * 100)
     visitor.button("New chat").click()
     visitor.ask("kept")
-    visitor.page.evaluate("localStorage['terrarium.chats.later'] = JSON.stringify({ version: 2 })")
+    visitor.page.evaluate("localStorage['terrarium.chats.later'] = JSON.stringify({ version: 3 })")
     visitor.page.evaluate(FILL_THE_STORE)
     before = visitor.stored()
 
@@ -150,4 +150,4 @@ def test_a_full_store_warns_and_loses_nothing(visit):
     visitor.on_chat("old", "Delete chat")
     assert "too much" in visitor.stored()
     expect(visitor.page.get_by_label("Saved chats")).to_contain_text("1 saved chat cannot be read by this release")
-    assert visitor.page.evaluate("localStorage['terrarium.chats.later']") == '{"version":2}'
+    assert visitor.page.evaluate("localStorage['terrarium.chats.later']") == '{"version":3}'

@@ -8,7 +8,7 @@ from functools import partial
 from html import escape
 
 import gradio as gr
-from pydantic import Base64Bytes, BaseModel
+from pydantic import Base64Bytes, BaseModel, PositiveInt
 
 from engines import ModelPool
 from hosting.conversation import Text
@@ -45,6 +45,7 @@ _WELCOME = {
 class _File(BaseModel):
     name: Text
     data: Base64Bytes  # an upload would put the file in Gradio's cache, which is served to whoever knows the path
+    first: PositiveInt | None = None  # if this is a part of a longer list, the number of its first entry
 
 
 def chat_tab(channel: Channel, pool: ModelPool, settings: Settings) -> None:
@@ -58,8 +59,9 @@ def chat_tab(channel: Channel, pool: ModelPool, settings: Settings) -> None:
 
 async def _import(limits: Limits, call: Call[_File]) -> Updates:
     """Nothing is kept here: the browser stores the chats."""
-    chats = read_chats(call.request.data, call.request.name[:100], limits)
-    kept = {"title", "setup", "turns", "joined_messages"}
+    file = call.request
+    chats = read_chats(file.data, file.name[:100], limits, first=file.first or 1, part=bool(file.first))
+    kept = {"title", "setup", "turns", "updated", "joined_messages", "left_out"}
     yield {"chats": await call.gather(chat.model_dump(mode="json", include=kept) for chat in chats)}
 
 

@@ -168,7 +168,9 @@ def _by_age(versions: list[_Version]) -> list[_Version]:
     return sorted(versions, key=lambda each: each.time or 0) if all(each.time for each in versions) else versions
 
 
-def _branch(choices: list[_Version], shown: Container[_Version], place: str, depth: int = 0) -> list[BranchedTurn]:
+def _branch(
+    choices: list[_Version], shown: Container[_Version | None], place: str, depth: int = 0
+) -> list[BranchedTurn]:
     if depth > DEEPEST:
         raise UserFileError(f"{place}: its versions are nested more than {DEEPEST} deep.")
     turns = []

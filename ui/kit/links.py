@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 from engines import Catalog, RequestError, Sampling
 from hosting.limits import LimitError
-from ui.kit.setups import FORMATS, SLIDERS
+from ui.kit.setups import FORMATS, SLIDERS, THINKING
 from ui.kit.turns import ModelChoice
 
 TABS = ("chat", "compare", "evaluate", "playground", "workshop", "status")
@@ -23,7 +23,7 @@ MAX_QUERY_CHARACTERS = 8_000  # common proxies refuse a request line of over 8 K
 _MOST_PAIRS = 100  # a guess at a misspelt name is slow
 _VIEWS = ("side-by-side", "blind", "leaderboard")  # of Compare
 _NUMBERS = (*SLIDERS, "seed")
-_NAMES = ("tab", "model", "system", "prompt", "format", *_NUMBERS)
+_NAMES = ("tab", "model", "system", "prompt", "format", "thinking", *_NUMBERS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,12 +32,14 @@ class Link:
     models: tuple[str, ...] = ()
     sampling: Sampling = field(default_factory=Sampling)
     chat_format: str | None = None
+    thinking: str | None = None  # a key of `THINKING`
     system: str = ""
     prompt: str = ""
     problems: tuple[str, ...] = ()  # what was left out of a link that was read, and why; the page shows these
 
     def choice(self, catalog: Catalog) -> ModelChoice:
-        return ModelChoice(self.models[0] if self.models else catalog.default.id, self.sampling, self.chat_format)
+        model = self.models[0] if self.models else catalog.default.id
+        return ModelChoice(model, self.sampling, self.chat_format, THINKING.get(self.thinking or ""))
 
     def setup(self) -> dict[str, Any]:
         """The first model, the system prompt and the settings, by their names in a link. Saved chats keep this."""
@@ -45,6 +47,7 @@ class Link:
         if numbers["seed"] is not None:
             numbers["seed"] = str(numbers["seed"])  # JavaScript would round a long one
         named = {"model": next(iter(self.models), None), **numbers, "format": self.chat_format, "system": self.system}
+        named["thinking"] = self.thinking
         return {name: value for name, value in named.items() if value not in (None, "")}
 
     def query(self) -> str:
@@ -122,6 +125,8 @@ def parse_link(pairs: Iterable[tuple[str, str]], catalog: Catalog | None = None)
         problems.append(f"There is no tab {_quoted(tab)}. The tabs are: {', '.join(TABS)}.")
     if (chat_format := given.get("format") or None) not in (None, *FORMATS):
         problems.append(f"There is no format {_quoted(given['format'])}. The formats are: {', '.join(FORMATS)}.")
+    if (thinking := given.get("thinking", "").lower() or None) not in (None, *THINKING):
+        problems.append(f"thinking must be on or off, not {_quoted(given['thinking'])}.")
 
     numbers: dict[str, Any] = {}
     for name in filter(given.__contains__, _NUMBERS):
@@ -134,6 +139,7 @@ def parse_link(pairs: Iterable[tuple[str, str]], catalog: Catalog | None = None)
         models=tuple(models[:MAX_MODELS]),
         sampling=Sampling(**numbers),
         chat_format=chat_format if chat_format in FORMATS else None,
+        thinking=thinking if thinking in THINKING else None,
         system=given.get("system", ""),
         prompt=given.get("prompt", ""),
         problems=tuple(dict.fromkeys(problems)),

@@ -33,6 +33,7 @@ def model_panel(catalog: Catalog, view: gr.HTML) -> None:
             elem_classes="for-chats",
         )
         controls["format"] = gr.Radio([], label="Prompt format", visible=False, elem_classes=["formats", "for-chats"])
+        controls["thinking"] = gr.Checkbox(label="Thinking", visible=False, elem_classes="for-chats")
         controls |= {name: slider(name) for name in MAIN_SLIDERS}
         with gr.Accordion("More sampling settings", open=False, elem_classes="more-settings"):
             controls |= {name: slider(name) for name in SLIDERS if name not in MAIN_SLIDERS}

@@ -16,17 +16,19 @@ from ui.kit.turns import ModelChoice, TurnRunner
 
 
 class TurnRequest(BaseModel):
-    """Send, retry and edit are all this: a reply to `message`, after `conversation`."""
+    """Send, retry, edit and continue are all this: a reply to `message` after `conversation`, begun as `prefix`."""
 
     setup: Setup = {}
     conversation: Conversation
     message: Text
+    prefix: Text = ""
 
     def read(self, pool: ModelPool, limits: Limits, *, may_be_blank: bool = False) -> tuple[ModelChoice, Conversation]:
         """Raises `EngineError` or `LimitError`."""
         link = read_setup(self.setup, pool.catalog)
         conversation = Conversation(system=link.system, turns=self.conversation.turns)
-        conversation.check(limits, self.message, may_be_blank=may_be_blank)
+        conversation.check(limits, self.message, may_be_blank=may_be_blank or bool(self.prefix))
+        limits.check_history(conversation.characters() + len(self.prefix))
         return link.choice(pool.catalog), conversation
 
 
@@ -43,7 +45,10 @@ async def reply(pool: ModelPool, limits: Limits, call: Call[Columns]) -> Updates
         except EngineError as error:
             raise type(error)(f"Column {name}: {error}") if len(columns) > 1 else error from None
     tickets = zip(columns, call.admit(len(columns)), strict=True)
-    runners = {name: TurnRunner(pool, *checked[name], columns[name].message, ticket) for name, ticket in tickets}
+    runners = {
+        name: TurnRunner(pool, *checked[name], columns[name].message, ticket, columns[name].prefix)
+        for name, ticket in tickets
+    }
     call.track(**runners)
     views = {name: TurnView() for name in runners}
     first, *others = runners.values()

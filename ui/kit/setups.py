@@ -32,6 +32,7 @@ FORMATS = {
     "continue": "Continue the last message alone",
     "transcript": "A User and Assistant transcript",
 }
+THINKING = {"on": True, "off": False}
 # Where a slider rests while it is disabled.
 _OFF = Sampling(temperature=1, top_p=1, top_k=0).over(BASE_DEFAULTS)
 # Pydantic would check a length only after validating every item.
@@ -48,4 +49,5 @@ def starting_values(entry: CatalogEntry, info: ModelInfo | None) -> dict[str, An
         name: min(max(getattr(sampling, name), slider.lowest), slider.highest) for name, slider in SLIDERS.items()
     }
     seed = "" if sampling.seed is None else str(sampling.seed)
-    return {**sliders, "seed": seed, "system": "", "format": info.chat_formats[0] if info else ""}
+    switch = {"thinking": "on" if info.thinking else "off"} if info and info.thinking is not None else {}
+    return {**sliders, **switch, "seed": seed, "system": "", "format": info.chat_formats[0] if info else ""}

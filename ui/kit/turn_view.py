@@ -77,7 +77,7 @@ def split_reasoning(text: str, markers: tuple[str, str] | None) -> Iterator[tupl
 
 
 def _notices(reply: Reply, progress: Progress | None, token_limit: int | None) -> Iterator[str]:
-    if reply.ending is None and not reply.text:
+    if reply.ending is None and (progress or not reply.text):
         yield progress_html(progress) if progress else working_html("Reading the conversation")
     if left_out := _left_out(reply.statistics):
         yield f'<p class="note">{left_out}</p>'

@@ -1,11 +1,12 @@
 """Writing a turn: fit the conversation, and gather deltas into the record. No Gradio here."""
 
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
+from typing import Any
 
-from engines import Delta, Engine, Fit, ModelPool, Sampling
+from engines import ContextLengthError, Delta, Engine, Fit, Message, ModelInfo, ModelPool, Sampling
 from hosting.conversation import Conversation, Ending, Reply, Turn, size_of
 from hosting.engine import capped
 from hosting.generation import reply_reserve
@@ -21,10 +22,17 @@ class ModelChoice:
     model_id: str
     sampling: Sampling = field(default_factory=Sampling)
     chat_format: str | None = None
+    thinking: bool | None = None
+
+    def options(self, info: ModelInfo) -> dict[str, Any]:
+        """For the engine's calls that take messages. The page shows Thinking only for a model that has the switch."""
+        switched = self.thinking is not None and info.thinking is not None
+        variables = {"chat_template_kwargs": {"enable_thinking": self.thinking}} if switched else {}
+        return {"chat_format": self.chat_format or info.chat_formats[0], **variables}
 
 
 class TurnRunner(Job):
-    """Fills in `turn`."""
+    """Fills in `turn`. Its reply starts as `prefix`, which the model continues."""
 
     def __init__(
         self,
@@ -33,13 +41,15 @@ class TurnRunner(Job):
         conversation: Conversation,
         message: str,
         ticket: Ticket | None = None,
+        prefix: str = "",
     ) -> None:
-        self.turn = Turn(
-            message=message, reply=Reply(model=choice.model_id, model_name=pool.catalog[choice.model_id].name)
-        )
+        name = pool.catalog[choice.model_id].name
+        self.turn = Turn(message=message, reply=Reply(model=choice.model_id, model_name=name, text=prefix))
         self.token_limit: int | None = None  # the host's, if it is below what the visitor asked for
         self._choice, self._conversation, self._reply = choice, conversation, self.turn.reply
         self._opening = ""
+        if prefix and (info := pool.info(choice.model_id)):  # to draw the prefix while the work waits
+            self._reply.kind, self._reply.reasoning_markers = info.kind, info.reasoning_markers
         super().__init__(pool, choice.model_id, ticket)
 
     def _end(self, ending: Ending) -> None:
@@ -52,18 +62,20 @@ class TurnRunner(Job):
         sampling = capped(wanted, self._ticket)
         self.token_limit = None if sampling == wanted else sampling.max_tokens
         reply.kind, reply.reasoning_markers = info.kind, info.reasoning_markers
-        reply.chat_format = choice.chat_format or info.chat_formats[0]
+        options = choice.options(info)
+        reply.chat_format = options["chat_format"]
         reply.sampling = {name: value for name, value in asdict(sampling).items() if value is not None}
 
         reserve = reply_reserve(info.context_length, sampling.max_tokens)
         messages = self._conversation.prompt_for(self.turn.message)
-        fit = await offload(lambda: engine.fit(messages, reserve, chat_format=reply.chat_format), size_of(messages))
+        size = size_of(messages) + len(reply.text)
+        fit = await offload(lambda: fit_turn(engine, messages, reply.text, reserve, options), size)
         statistics.prompt_tokens, statistics.context_length = len(fit.prompt_ids), info.context_length
         statistics.dropped_messages, statistics.dropped_characters = fit.dropped_messages, fit.dropped_characters
-        self._opening = _opened_reasoning(engine, fit)
+        self._opening = await offload(lambda: _opened_reasoning(engine, fit, options), size)
 
         # The call renders and encodes the prompt.
-        start = partial(engine.astream, fit.messages, sampling, chat_format=reply.chat_format)
+        start = partial(engine.astream, fit.messages, sampling, **options)
         deltas = await offload(start, size_of(fit.messages))
         started = time.perf_counter()
         async with aclosing(deltas):
@@ -72,7 +84,8 @@ class TurnRunner(Job):
 
     def _add(self, delta: Delta, elapsed: float, *, slides: bool) -> None:
         reply, statistics = self._reply, self._reply.statistics
-        reply.text += self._opening + delta.text if delta.text and not reply.text else delta.text
+        if delta.text:
+            reply.text, self._opening = self._opening + reply.text + delta.text, ""
         statistics.reply_tokens += delta.token_count
         self._count_delta()
         # A stopped reply never gets the engine's own figures, so keep ours until those arrive.
@@ -93,7 +106,18 @@ class TurnRunner(Job):
             self._end("token_limit" if at_limit else "context_full")
 
 
-def _opened_reasoning(engine: Engine, fit: Fit) -> str:
+def fit_turn(engine: Engine, messages: list[Message], prefix: str, reserve: int, options: dict[str, Any]) -> Fit:
+    """A reply that is under way takes what room is left, rather than cut the message that it answers."""
+    if prefix:
+        messages = [*messages, {"role": "assistant", "content": prefix, "prefix": True}]
+        for room in (reserve, 1):
+            with suppress(ContextLengthError):
+                if not (fit := engine.fit(messages, room, **options)).dropped_characters:
+                    return fit
+    return engine.fit(messages, reserve, **options)
+
+
+def _opened_reasoning(engine: Engine, fit: Fit, options: dict[str, Any]) -> str:
     """The marker that opens reasoning, with the space after it, if the template has written it for the model.
 
     The record takes it as the start of the reply, which is then whole wherever it is shown, saved or sent again.
@@ -101,6 +125,10 @@ def _opened_reasoning(engine: Engine, fit: Fit) -> str:
     info = engine.info
     if not (info.reasoning_markers and info.kind == "chat" and fit.prompt_ids):
         return ""
-    marker = info.reasoning_markers[0]
-    tail = engine.decode(fit.prompt_ids[-len(marker.encode()) - 8 :], keep_special=True)
+    marker, ids, last = info.reasoning_markers[0], fit.prompt_ids, fit.messages[-1]
+    if last.get("prefix"):
+        if last["content"].startswith(marker):
+            return ""
+        ids = tuple(engine.prompt_ids(fit.messages[:-1], **options))
+    tail = engine.decode(ids[-len(marker.encode()) - 8 :], keep_special=True)
     return tail[tail.rindex(marker) :] if tail.rstrip().endswith(marker) else ""

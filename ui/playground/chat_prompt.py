@@ -5,16 +5,18 @@ from typing import Any
 from engines import Engine
 from hosting.conversation import Conversation
 from hosting.generation import reply_reserve
-from ui.kit.turns import ModelChoice
+from ui.kit.turns import ModelChoice, fit_turn
 from ui.playground.tokens import TokenWriter
 
 
-def describe_prompt(engine: Engine, choice: ModelChoice, conversation: Conversation, message: str) -> dict[str, Any]:
+def describe_prompt(
+    engine: Engine, choice: ModelChoice, conversation: Conversation, message: str, prefix: str = ""
+) -> dict[str, Any]:
     """Raises `EngineError` where the chat would."""
     info, writer = engine.info, TokenWriter(engine, hide_start=False)
     reserve = reply_reserve(info.context_length, choice.sampling.over(info.defaults).max_tokens)
-    fit = engine.fit(conversation.prompt_for(message), reserve, chat_format=choice.chat_format)
-    ids = engine.prompt_ids(fit.messages, chat_format=choice.chat_format)
+    fit = fit_turn(engine, conversation.prompt_for(message), prefix, reserve, choice.options(info))
+    ids = engine.prompt_ids(fit.messages, **choice.options(info))
     return {
         "model": choice.model_id,
         "text": engine.decode(ids, keep_special=True),

@@ -65,4 +65,5 @@ async def _preview(pool: ModelPool, limits: Limits, call: Call[TurnRequest]) -> 
     admit_load(pool, choice.model_id, call.visitor)
     with pool.lease(choice.model_id) as lease:
         engine = await loaded(lease)
-        yield await offload(lambda: describe_prompt(engine, choice, conversation, call.request.message), call.size)
+        message, prefix = call.request.message, call.request.prefix
+        yield await offload(lambda: describe_prompt(engine, choice, conversation, message, prefix), call.size)

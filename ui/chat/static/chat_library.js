@@ -1,11 +1,11 @@
 // Keeps the open chat, the store and the list in step.
 
-import { call } from "../../kit/static/channel.js";
-import { base64Of, counted } from "../../kit/static/dom.js";
+import { counted } from "../../kit/static/dom.js";
 import { notify } from "../../kit/static/notices.js";
 import { storageFault } from "../../kit/static/store.js";
 import { Undo } from "../../kit/static/undo.js";
 import { exportChats } from "./chat_export.js";
+import { readChats } from "./chat_import.js";
 import { ChatList } from "./chat_list.js";
 import { ChatStore, newChat, titleOf } from "./chat_store.js";
 
@@ -111,15 +111,14 @@ export class ChatLibrary {
 
   async #import(file) {
     notify("chats", `Reading ${file.name}…`);
-    const data = await base64Of(file.slice(0, this.limits.maxBytes + 1)); // enough for the server to refuse it
-    const { chats, refusal } =
-      data === null ? { refusal: `${file.name} cannot be read.` } : await call("import", { name: file.name, data });
+    const { chats, remarks, refusal } = await readChats(file, this.limits, this.store.room);
     if (refusal) return notify("chats", refusal, { problem: true });
     this.#attempt(() => {
-      const added = this.store.addAll(chats.map(({ title, setup, turns }) => ({ title, setup, turns })));
-      const joined = chats.reduce((sum, chat) => sum + chat.joined_messages, 0);
-      const remark = joined ? ` Joined ${counted(joined, "message")} to the one before.` : "";
-      notify("chats", `Imported ${counted(added.length, "chat")} from ${file.name}.${remark}`);
+      const added = this.store.addAll(
+        chats.map(({ title, setup, turns, updated }) => ({ title, setup, turns, updated })),
+      );
+      const news = [`Imported ${counted(added.length, "chat")} from ${file.name}.`, ...remarks];
+      notify("chats", news.join(" "), { stays: remarks.length });
       if (!this.unsaved) this.#open(added[0]);
     }, `nothing was imported from ${file.name}`);
   }

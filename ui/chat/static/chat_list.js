@@ -83,7 +83,7 @@ export class ChatList {
     const row = target.closest("li[data-id]");
     if (action === "chats") this.#reveal(this.aside.hidden);
     else if (action === "import")
-      pickFile((file) => (this.#uncover(), this.actions.import(file)), ".jsonl,.json,.ndjson,.txt");
+      pickFile((file) => (this.#uncover(), this.actions.import(file)), ".jsonl,.json,.ndjson,.txt,.zip");
     else if (action === "rename") this.#rename(row);
     else if (format) this.actions.export(this.aside.contains(target), format);
     else if (action) this.actions[action](row?.dataset.id);

@@ -3,7 +3,8 @@
 
 import { randomId } from "../../kit/static/dom.js";
 
-const CHAT_VERSION = 1;
+const CHAT_VERSION = 2; // a chat of format 1 is one whose turns have no other versions
+const CAPACITY = 4_000_000; // characters: most of the 5 million that browsers allow, so that there is room to chat
 const CHAT_KEY_PREFIX = "terrarium.chats.";
 
 export function newChat(fields) {
@@ -61,10 +62,10 @@ export class ChatStore {
     if (this.get(id)) this.put({ ...this.get(id), title });
   }
 
-  /** Add all of these chats, or throw and add none. They are listed in the order given. */
+  /** Add all of these chats, or throw and add none. Those with no time are listed in the order given. */
   addAll(chats) {
     const now = Date.now();
-    const added = chats.map((chat, index) => newChat({ ...chat, revision: randomId(), updated: now - index }));
+    const added = chats.map((chat, index) => newChat({ ...chat, revision: randomId(), updated: chat.updated ?? now - index }));
     try {
       added.forEach((chat) => this.put(chat));
     } catch (error) {
@@ -72,6 +73,11 @@ export class ChatStore {
       throw error;
     }
     return added;
+  }
+
+  /** How many characters an import may add. */
+  get room() {
+    return this.#keys().reduce((left, key) => left - localStorage.getItem(key).length, CAPACITY);
   }
 
   remove(id) {
@@ -97,8 +103,12 @@ export class ChatStore {
 function parseChat(text) {
   try {
     const chat = JSON.parse(text);
-    const isTurn = ({ message, reply }) => typeof message === "string" && typeof reply.text === "string";
-    return chat.version === CHAT_VERSION && chat.turns.every(isTurn) ? chat : null;
+    const isTurn = ({ message, reply, earlier = [], later = [] }) =>
+      typeof message === "string" &&
+      typeof reply.text === "string" &&
+      [...earlier, ...later].every((turns) => turns.length && turns.every(isTurn));
+    const readable = [1, CHAT_VERSION].includes(chat.version) && chat.turns.every(isTurn);
+    return readable ? { ...chat, version: CHAT_VERSION } : null;
   } catch {
     return null;
   }

@@ -20,6 +20,6 @@ export function buildBoard(root, { above, below, actions, ...view }) {
   const exchange = new Exchange(root, view);
   root.querySelector(".under").insertAdjacentHTML("beforeend", below);
   for (const bar of root.querySelectorAll(".toolbar, .under"))
-    onAction(bar, { retry: () => exchange.retry(), ...actions });
+    onAction(bar, { retry: () => exchange.retryAll(), ...actions });
   return exchange;
 }

@@ -17,15 +17,17 @@ export class ColumnSettings {
     root.innerHTML = `
       <label class="setting wide">System prompt
         <textarea class="text-box" name="system" rows="1" dir="auto" placeholder="Optional: how to behave"></textarea></label>
+      <label class="toggle strip" hidden><input type="checkbox" name="thinking">Thinking</label>
       ${Object.entries(sliders).map(slider).join("")}
       <label class="setting">Seed <input class="text-box" name="seed" placeholder="Random" autocomplete="off"></label>
       <label class="setting wide" hidden>Prompt format <select class="text-box" name="format"></select></label>
       <button type="button" class="choice">Reset to defaults</button>`;
     Object.assign(this, { root, setup });
     root.lastElementChild.onclick = () => (setup.leader ?? setup).reset(undo);
-    root.addEventListener("input", ({ target: { name, value, valueAsNumber } }) => {
+    root.addEventListener("input", ({ target: { name, type, value, valueAsNumber, checked } }) => {
       if (name in sliders && Number.isNaN(valueAsNumber)) return; // half typed
-      ((name !== "format" && setup.leader) || setup).set(name, name in sliders ? valueAsNumber : value);
+      const typed = name in sliders ? valueAsNumber : type === "checkbox" ? checked : value;
+      ((name !== "format" && setup.leader) || setup).set(name, typed);
     });
     root.addEventListener("focusout", ({ target }) => target.name && (target.value = setup.values[target.name] ?? ""));
   }
@@ -34,6 +36,8 @@ export class ColumnSettings {
     const [{ values, about }, format] = [this.setup, this.root.querySelector("select")];
     if (about.formats !== this.formats) setOptions(format, (this.formats = about.formats));
     format.parentElement.hidden = about.formats.length < 2;
+    const thinking = this.root.querySelector(".toggle");
+    [thinking.hidden, thinking.control.checked] = [!("thinking" in about.defaults), values.thinking === "on"];
     for (const field of this.root.querySelectorAll("[name]")) {
       if (field !== document.activeElement) field.value = values[field.name] ?? "";
       field.disabled = about.unsupported.includes(field.name);
@@ -57,6 +61,7 @@ export class ColumnSettings {
       remote && "On another server", // the card says so only until the first reply
       "temperature" in values && `Temperature ${values.temperature} · up to ${values.max_tokens} tokens`,
       ...others.map((name) => `${label(name)} ${values[name]}`),
+      about.defaults.thinking && `thinking ${values.thinking}`,
       values.seed && `seed ${values.seed}`,
       ...leftOut.map((name) => `without ${label(name)}`),
       values.system?.trim() && "system prompt",

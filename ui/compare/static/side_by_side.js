@@ -3,17 +3,19 @@
 import { copyLinkButton } from "../../kit/static/copy_link.js";
 import { iconButton, onShown } from "../../kit/static/dom.js";
 import { offer } from "../../kit/static/page.js";
+import { Setup } from "../../kit/static/setup.js";
 import { Store } from "../../kit/static/store.js";
 import { buildBoard } from "./board.js";
 import { Column } from "./column.js";
 
 const [FEWEST, MOST] = [2, 4];
 
-/** Returns the function that takes a link's work. */
+/** Returns the function that takes the work of a link, or of a reply in Chat. */
 export function sideBySide(root) {
   const store = new Store("columns");
   const work = { columns: store.get("columns"), linked: store.get("linked"), draft: store.get("draft") };
   let columns = [];
+  let shared = null; // while the settings are linked, the setup that stands in for each column's own
 
   const exchange = buildBoard(root, {
     above: `<label class="toggle strip" title="Every column takes the settings of column A, and a change in one changes all">
@@ -40,11 +42,11 @@ export function sideBySide(root) {
     changed() {
       for (const column of columns) column.showProgress(channel.busy);
       const saved = columns.map((column) => ({ setup: column.setup.own, ...exchange.saved(column) }));
-      store.set({ columns: saved, linked: linked.checked, draft: exchange.savedDraft });
+      store.set({ columns: saved, linked: shared?.own, draft: exchange.savedDraft });
     },
   });
   const { channel, composer } = exchange;
-  const [holder, linked] = [root.querySelector(".columns"), root.querySelector(".toggle input")];
+  const [holder, linked] = [root.querySelector(".columns"), root.querySelector(".toolbar input")];
   copyLinkButton(root.firstElementChild, () => ({
     tab: "compare",
     setups: columns.map(({ setup }) => setup.sent),
@@ -68,9 +70,9 @@ export function sideBySide(root) {
     );
   }
 
-  function columnsFor(setups, shared = {}) {
-    while (setups.length < FEWEST) setups = [...setups, { ...shared, model: spareModel(setups) }];
-    return setups.map((setup) => newColumn({ setup }));
+  function columnsFor({ setups = [], shared: settings, turns }) {
+    while (setups.length < FEWEST) setups = [...setups, { ...settings, model: spareModel(setups) }];
+    return setups.map((setup) => newColumn({ setup, turns }));
   }
 
   function replaceColumns(wanted, message) {
@@ -95,27 +97,34 @@ export function sideBySide(root) {
     if (root.offsetParent) for (const { setup } of columns) setup.describe();
   }
 
+  function link(own) {
+    shared = own && new Setup(own, showSetups);
+    linked.checked = Boolean(own);
+  }
+
   function showSetups() {
+    if (shared) shared.about.defaults = columns[0].setup.about.defaults;
     columns.forEach((column, index) => {
-      column.setup.leader = linked.checked && index ? columns[0].setup : null;
+      column.setup.leader = shared;
       column.showSetup("ABCD"[index]);
     });
     exchange.refresh();
   }
 
   root.querySelector('[data-action="settings"]').ariaExpanded = false;
-  Object.assign(linked, { checked: work.linked, onchange: showSetups });
-  setColumns(work.columns?.map(newColumn) ?? columnsFor([]));
+  linked.onchange = () => (link(linked.checked ? columns[0].setup.own : null), showSetups());
+  link(work.linked);
+  setColumns(work.columns?.map(newColumn) ?? columnsFor({}));
   composer.restore(work.draft);
   onShown(root, describe);
 
-  return ({ setups, shared, prompt }) =>
+  return (given) =>
     channel.interrupt(() => {
-      linked.checked = false;
+      link(null);
       replaceColumns(
-        columnsFor(setups, shared),
+        columnsFor(given),
         columns.some(({ transcript }) => transcript.turns.length) && "Replaced the columns.",
       );
-      composer.restore(prompt);
+      composer.restore(given.prompt);
     });
 }

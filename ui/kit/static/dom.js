@@ -4,6 +4,8 @@ const ICONS = {
   clear: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
   chats: "M4 6h16M4 12h16M4 18h10",
   close: "M6 6l12 12M18 6L6 18",
+  compare: "M4 5h16v14H4zM12 5v14",
+  continue: "M5 6l6 6-6 6M13 6l6 6-6 6",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
   edit: "M4 20l1-5L16 4l4 4L9 19zM14 6l4 4",
   example: "M6 3h12v18H6zM9 8h6M9 12h6M9 16h3",

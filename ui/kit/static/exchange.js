@@ -3,13 +3,14 @@
 
 import { Channel, LOST } from "./channel.js";
 import { Composer } from "./composer.js";
-import { nameOf } from "./page.js";
+import { nameOf, offer, openTab } from "./page.js";
 import { endedEarly } from "./transcript.js";
 import { Undo } from "./undo.js";
+import { addVersion, bare, switchVersion, withoutLast } from "./versions.js";
 
 export class Exchange {
   undo = new Undo();
-  #parts = []; // of the call in flight: { lane, index, message, before }
+  #parts = []; // of the call in flight: { lane, index, message, prefix, editing, before }
   #taken = ""; // what that call took from the box
 
   /**
@@ -30,10 +31,24 @@ export class Exchange {
 
   /** What a lane's transcript may ask for. */
   actionsFor(lane) {
+    const ask = (index, part) => {
+      const { message } = lane.transcript.turns[index];
+      this.channel.interrupt(() => this.#ask([{ lane, index, message, ...part }]));
+    };
     return {
-      retry: () => this.retry([lane]),
-      edit: (index, message) => this.channel.interrupt(() => this.#ask([{ lane, index, message, edited: true }])),
+      retry: (index) => ask(index),
+      continue: (index) => ask(index, { prefix: lane.transcript.turns[index].reply.text }),
+      edit: (editing) => ask(editing.index, { editing, [editing.of === "reply" ? "prefix" : "message"]: editing.text }),
       undo: () => this.channel.interrupt(() => this.#takeBack(lane)),
+      turnTo: (index, step) => this.#turnTo(lane, index, step),
+      inspect(index) {
+        const { setup, turns, message, reply } = origin(lane, index);
+        openTab("playground", { setups: [setup], turn: { conversation: { turns }, message, prefix: reply.text } });
+      },
+      compare(index) {
+        const { setup, turns, message } = origin(lane, index);
+        openTab("compare", { setups: [setup], shared: { ...setup, format: "" }, turns, prompt: message });
+      },
       rescue: (text) => this.composer.restore(text),
       changed: () => this.view.changed(),
     };
@@ -47,13 +62,20 @@ export class Exchange {
     );
   }
 
-  retry(lanes = this.view.lanes()) {
+  retryAll() {
     const last = (lane, { turns } = lane.transcript) => ({
       lane,
       index: turns.length - 1,
       message: turns.at(-1)?.message,
     });
-    this.channel.interrupt(() => this.#ask(lanes.map((lane) => last(lane)).filter(({ index }) => index >= 0)));
+    this.channel.interrupt(() =>
+      this.#ask(
+        this.view
+          .lanes()
+          .map((lane) => last(lane))
+          .filter(({ index }) => index >= 0),
+      ),
+    );
   }
 
   /** Show other turns in these lanes, with a notice that offers the old ones back. */
@@ -81,7 +103,7 @@ export class Exchange {
   refresh() {
     const transcripts = this.view.lanes().map((lane) => lane.transcript);
     this.root.classList.toggle("busy", this.channel.busy);
-    for (const transcript of transcripts) transcript.busy = this.channel.busy;
+    for (const { transcript, setup } of this.view.lanes()) transcript.allow(this.channel.busy, setup?.remote);
     const share = (used) => (used.prompt_tokens + used.reply_tokens) / used.context_length;
     const measured = transcripts.flatMap(
       ({ turns }) => turns.findLast(({ reply }) => reply.statistics?.context_length)?.reply.statistics ?? [],
@@ -94,24 +116,29 @@ export class Exchange {
     const [{ turns }, draft] = [lane.transcript, this.composer.text];
     this.composer.restore(turns.at(-1).message);
     const filled = this.composer.text;
-    this.replace([[lane, turns.slice(0, -1)]], "Took back the last message.", () => {
+    this.replace([[lane, withoutLast(turns)]], "Took back the last message.", () => {
       if (this.composer.text === filled) this.composer.text = draft;
     });
     this.composer.focus();
   }
 
-  /** In each part's lane, the turns from `index` on give way to a reply to `message`. */
+  #turnTo(lane, index, step) {
+    if (this.channel.busy) return;
+    lane.transcript.show(switchVersion(lane.transcript.turns, index, step), { stay: true });
+    this.#settle({ refusal: "" });
+  }
+
+  /** In each part's lane, the turn at `index` gets a reply to `message` that starts with any `prefix`. */
   #ask(parts, taken = "") {
-    const blank = parts.some(({ message }) => !message.trim());
+    const blank = parts.some(({ message, prefix }) => !message.trim() && !prefix);
     this.composer.refusal = blank ? "The message is empty. Write something, then send it." : "";
     if (blank || !parts.length) return;
     const [name, data] = this.view.request?.(parts) ?? ["reply", { columns: Object.fromEntries(parts.map(columnOf)) }];
     for (const part of parts) {
       const { transcript, setup } = part.lane;
-      const reply = { model: setup?.model ?? "", model_name: setup ? nameOf(setup.model) : "", text: "", ending: null };
       [part.before, part.lane.asked] = [transcript.turns, setup?.sent];
-      if (part.edited) transcript.editing = null;
-      transcript.show([...part.before.slice(0, part.index), { message: part.message, reply }], { live: true });
+      if (part.editing) transcript.editing = null;
+      transcript.show(begun(part), { live: true });
     }
     [this.#parts, this.#taken] = [parts, taken];
     this.undo.forget();
@@ -150,16 +177,14 @@ export class Exchange {
     return refusal === undefined || (!this.view.request && this.#parts.some(hasWritten));
   }
 
-  /** A reply that has no text never takes the place of one that had. */
+  /** A reply with no new text never takes the place of one that had. */
   #left(part, refusal) {
-    const { lane, index, message, before, edited } = part;
+    const { lane, index, before } = part;
     const { turns, editing } = lane.transcript;
     const last = turns.at(-1);
     const inVain =
       index < before.length && !hasWritten(part) && last.reply.ending !== "failed" && last.reply.ending !== "finished";
-    if (inVain || !this.#counts(refusal)) {
-      return { turns: before, editing: edited ? { index, original: before[index].message, text: message } : editing };
-    }
+    if (inVain || !this.#counts(refusal)) return { turns: before, editing: part.editing ?? editing };
     return {
       turns: last.reply.ending ? turns : [...turns.slice(0, -1), { ...last, reply: endedEarly(last.reply, refusal) }],
       editing,
@@ -167,13 +192,26 @@ export class Exchange {
   }
 }
 
-function columnOf({ lane, index, message }) {
-  return [
-    lane.name,
-    { setup: lane.setup.sent, conversation: { turns: lane.transcript.turns.slice(0, index) }, message },
-  ];
+/** A lane's turns as a call starts. Only a reply that its own model continues makes no new version. */
+function begun({ lane: { setup }, index, message, prefix = "", editing, before }) {
+  const reply = { model: setup?.model ?? "", model_name: setup ? nameOf(setup.model) : "", text: prefix, ending: null };
+  const same = prefix && !editing && before[index].reply.model === reply.model;
+  if (same) return before.with(index, { ...before[index], reply });
+  return addVersion(before, index, { message, reply, ...(prefix && { prefilled: true }) });
 }
 
-function hasWritten({ lane }) {
-  return Boolean(lane.transcript.turns.at(-1).reply.text);
+function columnOf({ lane, index, message, prefix }) {
+  const turns = bare(lane.transcript.turns.slice(0, index));
+  return [lane.name, { setup: lane.setup.sent, conversation: { turns }, message, prefix }];
+}
+
+function hasWritten({ lane, prefix = "" }) {
+  return lane.transcript.turns.at(-1).reply.text !== prefix;
+}
+
+/** What led to a reply: the turns before it, and the lane's setup with the model that wrote it, if that is on offer. */
+function origin({ setup, transcript: { turns } }, index) {
+  const { message, reply } = turns[index];
+  const own = offer.models.some(([id]) => id === reply.model) && { model: reply.model, format: reply.chat_format };
+  return { setup: { ...setup.sent, ...own }, turns: bare(turns.slice(0, index)), message, reply };
 }

@@ -9,7 +9,7 @@ const holder = document
 const shown = new Map();
 
 /** Takes the place of the last notice on `topic`, and with no message only removes that. Mere news fades away. */
-export function notify(topic, message, { problem = false, label, action } = {}) {
+export function notify(topic, message, { problem = false, label, action, stays = problem || action } = {}) {
   shown.get(topic)?.remove();
   if (!message) return;
   const notice = textElement("div", `notice strip${problem ? " problem" : ""}`, "");
@@ -20,7 +20,7 @@ export function notify(topic, message, { problem = false, label, action } = {}) 
   shown.set(topic, holder.appendChild(notice));
   // An offer to change a tab is shown only with that tab.
   if (action && !problem) notice.dataset.tab = document.querySelector('#tabs [aria-selected="true"]').dataset.tabId;
-  if (!problem && !action) setTimeout(() => notice.remove(), NEWS_MS);
+  if (!stays) setTimeout(() => notice.remove(), NEWS_MS);
   // In a frame that is as tall as its content, the outer page scrolls, and a fixed box goes with it.
   visiblePart().then(({ top }) => (holder.style.top = `${top}px`));
 }

@@ -35,6 +35,7 @@ export async function modelPanel(tab, { store, apply, prompt, changed }) {
         value: values.format,
         visible: about.formats.length > 1,
       },
+      thinking: { value: values.thinking === "on", visible: "thinking" in about.defaults },
       ...Object.fromEntries([...Object.keys(sliders), "seed"].map(setting)),
     });
     morphContent(card, about.card);

@@ -51,6 +51,7 @@ export class Setup {
 
   set(name, value) {
     const { lowest, highest, step } = sliders[name] ?? {};
+    if (typeof value === "boolean") value = value ? "on" : "off";
     if (step) value = Math.min(Math.max(step === 1 ? Math.round(value) : value, lowest), highest);
     this.restore({ ...this.own, ...(name === "model" && value !== this.model && { format: "" }), [name]: value });
   }

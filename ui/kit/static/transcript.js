@@ -1,28 +1,14 @@
-// Shows one conversation: a list of turns (see conversation.py), which is replaced and never changed in place.
+// Shows one conversation: a list of turns (see conversation.py and versions.js), which is replaced and never changed in place.
 
 import { call } from "./channel.js";
-import {
-  copyText,
-  growingBox,
-  iconButton,
-  isSendKey,
-  morph,
-  morphContent,
-  onAction,
-  parseElement,
-  textElement,
-} from "./dom.js";
+import { copyText, growingBox, isSendKey, onAction, parseElement } from "./dom.js";
 import { notify } from "./notices.js";
+import { ShownTurn } from "./shown_turn.js";
+import { bare } from "./versions.js";
 
-export const ENDINGS = {
-  finished: "Finished",
-  token_limit: "Reached the token limit",
-  context_full: "Filled the context",
-  stopped: "Stopped",
-  failed: "Failed",
-};
+const EDITORS = { message: ["Edited message", "Save and send"], reply: ["Start of the reply", "Save and continue"] };
 const FOLLOW_MARGIN = 40; // scrolling down to within this many pixels of the end makes the view follow new text
-const SENDING = { blocks: [], notices: '<div class="working">Sending…</div>', statistics: "" };
+const SENDING = { notices: '<div class="working">Sending…</div>', statistics: "" };
 const drawings = new WeakMap(); // by reply: its HTML, from turn_view.py
 
 /** The record of a turn that the server has drawn. */
@@ -40,7 +26,7 @@ export function endedEarly(reply, error) {
 
 export class Transcript {
   turns = [];
-  editing = null; // { index, original, text }
+  editing = null; // { index, of: "message" or "reply", original, text }
   #shown = [];
   #following = true;
   #lastTop = 0;
@@ -50,12 +36,17 @@ export class Transcript {
     Object.assign(this, { root, actions });
     Object.assign(root, { className: "transcript scrolls", tabIndex: 0, role: "log", ariaLabel: "Conversation" });
     const at = (button) => this.#shown.findIndex(({ element }) => element.contains(button));
+    const passed = ["retry", "continue", "undo", "inspect", "compare"];
     onAction(root, {
-      ...actions,
+      ...Object.fromEntries(passed.map((name) => [name, (button) => actions[name](at(button))])),
+      redo: (button) => actions.retry(at(button)),
+      previous: (button) => this.#turnTo(at(button), -1, button),
+      next: (button) => this.#turnTo(at(button), 1, button),
       "copy-message": (button) => copyText(this.turns[at(button)].message, button),
       "copy-reply": (button) => copyText(this.turns[at(button)].reply.text, button),
       "copy-code": (button) => copyText(button.closest("figure").querySelector("code").textContent, button),
-      edit: (button) => this.#edit(at(button)),
+      edit: (button) => this.#edit(at(button), "message"),
+      "edit-reply": (button) => this.#edit(at(button), "reply"),
     });
     root.addEventListener("scroll", () => this.#noticeScrolling());
     // A wheel scrolls a frame or two after its event, and an update in between would undo that.
@@ -64,16 +55,21 @@ export class Transcript {
     new ResizeObserver(() => this.#follow()).observe(root);
   }
 
-  set busy(busy) {
+  /** The style sheet hides the tools that cannot be used now, or with a model on another server. */
+  allow(busy, remote = false) {
     this.root.ariaBusy = busy;
+    this.root.classList.toggle("remote", remote);
   }
 
   /** With `live`, the last reply is about to be written. The view goes to the end, unless it is to `stay`. */
   show(turns, { live = false, stay = false } = {}) {
-    if (live) drawings.set(turns.at(-1).reply, SENDING);
+    if (live) {
+      const [{ reply }, last] = [turns.at(-1), this.turns.at(-1)?.reply];
+      drawings.set(reply, { ...(reply.text === last?.text && drawings.get(last)), ...SENDING });
+    }
     this.turns = turns;
     this.#following ||= !stay;
-    if (this.editing && turns[this.editing.index]?.message !== this.editing.original) this.#abandonEdit();
+    if (this.editing && this.#textOf(this.editing) !== this.editing.original) this.#abandonEdit();
     this.#draw();
     this.#fetchDrawings();
   }
@@ -88,16 +84,16 @@ export class Transcript {
 
   #draw() {
     for (const { element } of this.#shown.splice(this.turns.length)) element.remove();
-    this.turns.forEach((turn, index) => (this.#shown[index] ??= new ShownTurn(this.root, this.actions)).update(turn));
+    this.turns.forEach((turn, index) =>
+      (this.#shown[index] ??= new ShownTurn(this.root, this.actions)).update(turn, drawings.get(turn.reply)),
+    );
     if ((this.editor?.editing ?? null) !== this.editing) this.#showEditor();
     this.#follow();
   }
 
   /** Stored turns are plain text until the server has drawn them, and stay so if it cannot. */
   async #fetchDrawings() {
-    const turns = this.turns
-      .filter(({ reply }) => !drawings.has(reply))
-      .map(({ message, reply }) => ({ message, reply }));
+    const turns = bare(this.turns.filter(({ reply }) => !drawings.has(reply)));
     if (!turns.length) return;
     const answer = await call("draw", { turns });
     notify("draw", answer.refusal && `Replies are shown as plain text. ${answer.refusal}`, { problem: true });
@@ -105,10 +101,22 @@ export class Transcript {
     this.#draw();
   }
 
-  #edit(index) {
+  /** The button stays under the pointer, as far as scrolling can keep it there. */
+  #turnTo(index, step, button) {
+    const { top } = button.getBoundingClientRect();
+    this.#following = false;
+    this.actions.turnTo(index, step);
+    this.root.scrollTop += button.getBoundingClientRect().top - top;
+  }
+
+  #textOf({ index, of }) {
+    return of === "reply" ? this.turns[index]?.reply.text : this.turns[index]?.message;
+  }
+
+  #edit(index, of) {
     this.#abandonEdit();
-    const original = this.turns[index].message;
-    this.editing = { index, original, text: original };
+    const original = this.#textOf({ index, of });
+    this.editing = { index, of, original, text: original };
     this.#showEditor();
     this.editor.querySelector("textarea").focus();
   }
@@ -123,9 +131,10 @@ export class Transcript {
   #showEditor() {
     this.editor?.remove();
     if (!this.editing) return (this.editor = null);
+    const [label, action] = EDITORS[this.editing.of];
     const editor = (this.editor = parseElement(`<form class="editor text-box">
-      <textarea aria-label="Edited message" rows="1" dir="auto"></textarea>
-      <div class="strip"><button type="reset" class="choice">Cancel</button><button class="choice primary">Save and send</button></div>
+      <textarea aria-label="${label}" rows="1" dir="auto"></textarea>
+      <div class="strip"><button type="reset" class="choice">Cancel</button><button class="choice primary">${action}</button></div>
     </form>`));
     const field = Object.assign(editor.firstElementChild, { value: this.editing.text });
     const keep = (editing) => {
@@ -134,13 +143,15 @@ export class Transcript {
     };
     editor.editing = this.editing;
     editor.onreset = () => (editor.remove(), keep(null));
-    editor.onsubmit = (event) => (event.preventDefault(), this.actions.edit(this.editing.index, field.value));
+    editor.onsubmit = (event) => (event.preventDefault(), this.actions.edit(this.editing));
     field.oninput = () => keep({ ...this.editing, text: field.value });
     field.onkeydown = (event) => {
       if (isSendKey(event)) editor.requestSubmit();
       if (event.key === "Escape") editor.reset();
     };
-    this.#shown[this.editing.index].element.firstElementChild.append(editor);
+    this.#shown[this.editing.index].element
+      .querySelector(this.editing.of === "reply" ? ".reply" : ".asked")
+      .append(editor);
     growingBox(field)();
   }
 
@@ -156,54 +167,5 @@ export class Transcript {
     if (scrollTop < this.#lastTop && below > 1) this.#following = false;
     else if (scrollTop > this.#lastTop && below < FOLLOW_MARGIN) this.#following = true;
     this.#lastTop = scrollTop;
-  }
-}
-
-class ShownTurn {
-  #blocks = [];
-
-  constructor(parent, editable) {
-    const tool = (...button) => (editable ? iconButton(...button) : "");
-    this.element = parent.appendChild(
-      parseElement(`<article class="turn">
-      <div class="asked">
-        <div class="bubble" dir="auto"></div>
-        <div class="tools">${iconButton("copy-message", "Copy message", { icon: "copy" })}${tool("edit", "Edit message")}</div>
-      </div>
-      <div class="reply">
-        <div class="author"></div><div class="text" dir="auto"></div><div class="notices"></div>
-        <div class="under spread">
-          <ul class="statistics"></ul>
-          <div class="tools">${iconButton("copy-reply", "Copy reply", { icon: "copy" })}${tool("retry", "Retry")}${tool("undo", "Undo")}</div>
-        </div>
-      </div>
-    </article>`),
-    );
-  }
-
-  update(turn) {
-    const [{ message, reply }, drawing] = [turn, drawings.get(turn.reply)];
-    if (turn === this.turn && drawing === this.drawing) return;
-    const part = (name) => this.element.querySelector(`.${name}`);
-    if (message !== this.turn?.message) part("bubble").textContent = message;
-    Object.assign(this, { turn, drawing });
-    const {
-      blocks = [textElement("div", "plain", reply.text).outerHTML],
-      notices = "",
-      statistics = "",
-    } = drawing ?? {};
-    const text = part("text");
-    blocks.forEach((html, index) => {
-      if (index >= this.#blocks.length) text.append(parseElement(html));
-      else if (html !== this.#blocks[index]) morph(text.children[index], parseElement(html));
-    });
-    while (text.children.length > blocks.length) text.lastElementChild.remove();
-    this.#blocks = blocks;
-    const problem = reply.error
-      ? Object.assign(textElement("p", "problem", reply.error), { role: "alert" }).outerHTML
-      : "";
-    morphContent(part("notices"), notices + problem);
-    morphContent(part("statistics"), statistics + (ENDINGS[reply.ending] ? `<li>${ENDINGS[reply.ending]}</li>` : ""));
-    part("author").textContent = reply.model_name;
   }
 }

@@ -5,6 +5,7 @@ import { copyText, counted, iconButton, onAction, onShown, textElement } from ".
 import { post, receive } from "../../kit/static/mail.js";
 import { showProblem } from "../../kit/static/notices.js";
 import { Store } from "../../kit/static/store.js";
+import { bare } from "../../kit/static/versions.js";
 import { tokenLabel } from "./tokens.js";
 
 const TYPING_PAUSE_MS = 200;
@@ -39,7 +40,7 @@ export async function start(root) {
     if (!chat.turns.length) return (part(".note").textContent = "The Chat tab has no messages yet.");
     field.value = chat.draft || field.value;
     setup.restore(chat.setup);
-    refresh(chat.turns);
+    refresh(bare(chat.turns));
   }
 
   function refresh(chosen = turns) {
@@ -89,7 +90,7 @@ export async function start(root) {
     unload: () => refresh([]),
     "copy-text": (button) => copyText(prompt.text, button),
     "copy-ids": (button) => copyText(JSON.stringify(prompt.tokens.map((token) => token.id)), button),
-    continue: () => post("playground", { setups: [setup.own], tokens: prompt.tokens, write: true }),
+    continue: () => post("playground", { setups: [setup.own], tokens: prompt.tokens }),
   });
   addEventListener("setup-changed", () => refresh());
   onShown(root, () => root.ariaBusy !== "false" && refresh());

@@ -7,11 +7,12 @@ import { showProblem } from "../../kit/static/notices.js";
 import { nameOf } from "../../kit/static/page.js";
 import { modelPanel } from "../../kit/static/panel.js";
 import { Store } from "../../kit/static/store.js";
-import { ENDINGS } from "../../kit/static/transcript.js";
+import { ENDINGS } from "../../kit/static/shown_turn.js";
 import { Undo } from "../../kit/static/undo.js";
 import { Inspector } from "./inspector.js";
 import { TextView } from "./text_view.js";
 
+const SENDING = '<div class="working">Sending…</div>';
 const EXAMPLES = ["Once upon a time, at the edge of a forest,", "The capital of France is", "def fibonacci(n):"];
 
 export async function start(root, { given: remoteNote, apply }) {
@@ -118,7 +119,18 @@ export async function start(root, { given: remoteNote, apply }) {
     };
     const passage = { text: view.text, ids: source && view.tokens.map((token) => token.id), ...source };
     channel.run("continue", { setup: setup.sent, write, passage }, { update, end });
-    report({ status: '<div class="working">Sending…</div>' });
+    report({ status: SENDING });
+  }
+
+  function unscored(tokens) {
+    return { tokens, source: { model: setup.model, scored: false } };
+  }
+
+  /** Colour a chat's reply, after the very prompt that the chat would send. */
+  function inspectTurn(turn) {
+    const end = ({ tokens, refusal }) => (report({ error: refusal }), () => tokens && run(false, unscored(tokens)));
+    channel.run("preview", { setup: setup.sent, ...turn }, { end });
+    report({ status: SENDING });
   }
 
   /** Bring the controls up to date, and show a request's `status` (HTML), `notes`, `error` and figures. */
@@ -171,10 +183,11 @@ export async function start(root, { given: remoteNote, apply }) {
   show(store.get("draft") ?? { tail: store.get("text") });
   report({});
   post("playground setup", setup);
-  receive("playground", ({ setups, shared, prompt, tokens, write }) => {
+  receive("playground", ({ setups, shared, prompt, tokens, turn }) => {
     document.querySelector('#playground-views [data-tab-id="text"]').click();
     setup.restore(setups[0] ?? shared);
-    if (tokens) run(write, { tokens, source: { model: setup.model, scored: false } });
+    if (tokens) run(true, unscored(tokens));
+    else if (turn && !setup.remote) channel.interrupt(() => inspectTurn(turn));
     else if (prompt) replace({ tail: prompt });
   });
 }
