@@ -1,7 +1,10 @@
 """A client that makes the page's calls itself, as its scripts would."""
 
 import json
+from contextlib import contextmanager
 from uuid import uuid4
+
+import httpx
 
 from bench.page_calls import patched
 
@@ -9,6 +12,12 @@ from bench.page_calls import patched
 class Caller:
     def __init__(self, http):
         self._http, self._id = http, uuid4().hex
+
+    @classmethod
+    @contextmanager
+    def at(cls, url):
+        with httpx.Client(base_url=url, timeout=60) as http:
+            yield cls(http)
 
     def call(self, name, data, on_line=lambda line: None, headers=None):
         """Returns the last update."""

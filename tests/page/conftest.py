@@ -1,7 +1,8 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.page.line import Line
 from tests.page.site import serving
 from tests.page.visitor import Visitor
 
@@ -27,6 +28,11 @@ def servers():
 def serve(servers):
     """Starts a server over scripted models, and returns its address."""
     return lambda models, **settings: servers.enter_context(serving(models, **settings)).local_url
+
+
+@pytest.fixture
+def line_to(servers):
+    return lambda url: servers.enter_context(closing(Line(url)))
 
 
 @pytest.fixture

@@ -6,11 +6,13 @@ import re
 import shutil
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 PATIENCE_SECONDS = 30
+PHONE = {"viewport": {"width": 390, "height": 760}, "has_touch": True, "is_mobile": True}
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Names for the tests' own servers, which then look to the browser like other sites.
 _FLAGS += ["--no-proxy-server", "--host-resolver-rules=MAP *.test 127.0.0.1, MAP *.hf.space 127.0.0.1"]
@@ -29,6 +31,12 @@ def launch_chromium(playwright):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Browser tests need chromium on PATH.")
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     return playwright.chromium.launch(executable_path=path, args=_FLAGS)
+
+
+def node_module(path):
+    if not (file := Path(__file__).parents[2] / "node_modules" / path).exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("This test needs `npm ci`.")
+    return file.read_text(encoding="utf-8")
 
 
 @contextmanager
@@ -58,6 +66,11 @@ def wait_until(condition, seconds=PATIENCE_SECONDS):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+
+
+def expect_on_screen(locator):
+    """Whole, and without scrolling, also from inside a frame."""
+    expect(locator).to_be_in_viewport(ratio=0.99)
 
 
 class Visitor:
@@ -93,7 +106,10 @@ class Visitor:
 
     def send(self, text):
         self.box.fill(text)
-        self.box.press("Enter")
+        if self.page.evaluate("matchMedia('(pointer: coarse)').matches"):  # where Enter makes a new line
+            self.button("Send").click()
+        else:
+            self.box.press("Enter")
 
     def ask(self, text):
         """Send, and wait for the whole reply."""
@@ -105,6 +121,19 @@ class Visitor:
     def wait_for_end(self, turns, ending="Finished|Reached|Filled|Stopped|Failed"):
         expect(self.turns).to_have_count(turns)
         expect(self.statistics.last).to_contain_text(re.compile(ending))
+
+    def edit(self, index, text, button="Edit message"):
+        turn = self.turns.nth(index)
+        turn.get_by_label(button).click()
+        turn.get_by_role("textbox").fill(text)
+        turn.get_by_role("button", name="Save and").click()
+
+    def sees(self, messages, replies, pagers):
+        """Once nothing is being written."""
+        expect(self.replies).to_have_text(replies)
+        expect(self.button("Send")).to_be_visible()
+        expect(self.messages).to_have_text(messages)
+        expect(self.page.locator(".versions:visible")).to_have_text(pagers)
 
     def copy(self, name="Copy reply"):
         self.page.evaluate("navigator.clipboard.writeText('nothing was copied')")

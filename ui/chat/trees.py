@@ -121,7 +121,8 @@ def read_branches(tree: Tree, place: str, check_size: Callable[[int, int], None]
             under.add(key)
     last = _by_age([version for key, version in versions.items() if key in under])[-1]
     path = _path_to(next(key for key, version in versions.items() if version is last), nodes)
-    shown = {last, *(versions.get(spoken[key]) for key in path if nodes[key].role == "user")}
+    answered = {spoken[key] for key in path if nodes[key].role == "user"}
+    shown = {last, *(version for key, version in versions.items() if key in answered)}
     return Branches(
         turns=_branch(openings, shown, place),
         system=list(dict.fromkeys(nodes[key].text for key in path if nodes[key].role == "system")),
@@ -168,9 +169,7 @@ def _by_age(versions: list[_Version]) -> list[_Version]:
     return sorted(versions, key=lambda each: each.time or 0) if all(each.time for each in versions) else versions
 
 
-def _branch(
-    choices: list[_Version], shown: Container[_Version | None], place: str, depth: int = 0
-) -> list[BranchedTurn]:
+def _branch(choices: list[_Version], shown: Container[_Version], place: str, depth: int = 0) -> list[BranchedTurn]:
     if depth > DEEPEST:
         raise UserFileError(f"{place}: its versions are nested more than {DEEPEST} deep.")
     turns = []

@@ -15,7 +15,7 @@ _MEASURES = ("Memory", "Running", "Waiting", "Requests", "Tokens")
 def report_html(pool: ModelPool, counters: Counters) -> str:
     statuses, totals = {entry.id: pool.status(entry.id) for entry in pool.catalog}, counters.totals()
     return f"""
-        <dl class="figures">{_figures(pool, counters, list(statuses.values()), list(totals.values()))}</dl>
+        <div class="figures">{_figures(pool, counters, list(statuses.values()), list(totals.values()))}</div>
         <section class="card" aria-label="Speed">{plot_html(counters.history())}</section>
         <section class="card" aria-label="Models">{_models(pool, statuses, totals)}</section>
         {replicas_html(pool)}"""
@@ -37,8 +37,8 @@ def _figures(pool: ModelPool, counters: Counters, statuses: list[ModelStatus], t
         ),
     }
     return "".join(
-        f'<div class="card" role="group" aria-label="{name}"><dt>{name}</dt>'
-        f'<dd class="headline">{value}</dd><dd class="caption">{note}</dd></div>'
+        f'<div class="card" role="group" aria-label="{name}"><dl><dt>{name}</dt>'
+        f'<dd class="headline">{value}</dd><dd class="caption">{note}</dd></dl></div>'
         for name, (value, note) in figures.items()
     )
 

@@ -29,6 +29,7 @@ function showReplies({ columns, rows, files: lines }) {
       const node = textElement(heading || !column ? "th" : "td", "", "");
       const parts = Object.entries({ "text scrolls": text, problem, note, "status caption": status });
       node.append(...parts.map(([name, part]) => Object.assign(textElement("div", name, part ?? ""), { dir: "auto" })));
+      node.firstChild.tabIndex = 0; // a long text scrolls
       if (column) Object.assign(node.dataset, { colour: column - 1, model: columns[column - 1].text });
       if (column && !heading) node.insertAdjacentHTML("beforeend", iconButton("copy", "Copy reply"));
       return node.outerHTML;

@@ -1,6 +1,6 @@
 // The browser's half of desk.py: a text or a file, Start and Stop, progress and results.
 
-import { Channel } from "./channel.js";
+import { Channel, LOST } from "./channel.js";
 import { base64Of, chooseOption, iconButton, morphContent, onAction, pickFile } from "./dom.js";
 import { showProblem } from "./notices.js";
 import { Store } from "./store.js";
@@ -44,7 +44,9 @@ export class Desk {
     root.addEventListener("input", () => (this.undo.forget(), store.set({ content: this.content })));
     this.content = store.get("content") ?? {};
     this.#show(store.get("results"));
-    this.#report({ refusal: store.get("running") ? "The page was reloaded, which ended this run." : "" });
+    this.#report({
+      refusal: store.get("running") ? "The last run was cut off, by a reload or a lost connection." : "",
+    });
   }
 
   find(selector) {
@@ -107,7 +109,7 @@ export class Desk {
 
   #report({ refusal, remark, progress = "" }) {
     this.root.classList.toggle("busy", this.channel.busy);
-    this.store.set({ running: this.channel.busy });
+    this.store.set({ running: this.channel.busy || refusal === LOST }); // a reload first ends the call
     if (remark !== undefined) this.find(".remark").textContent = remark;
     morphContent(this.find(".progress"), progress);
     showProblem(this.find(".outcome .problem"), refusal);
