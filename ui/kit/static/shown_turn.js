@@ -35,9 +35,10 @@ export class ShownTurn {
       <div class="reply">
         <div class="author"></div><div class="text" dir="auto"></div><div class="notices"></div>
         <div class="under wrapping">
-          ${own(PAGER)}<ul class="statistics"></ul>
-          <div class="tools">${own(iconButton("continue", "Continue", { showLabel: true }))}
-            ${iconButton("copy-reply", "Copy reply", { icon: "copy" })}${own(REPLY_TOOLS)}</div>
+          <ul class="statistics"></ul>${own(iconButton("continue", "Continue", { showLabel: true }))}
+          <div class="end strip">
+            <div class="tools">${iconButton("copy-reply", "Copy reply", { icon: "copy" })}${own(REPLY_TOOLS)}</div>${own(PAGER)}
+          </div>
         </div>
       </div>
     </article>`),

@@ -119,6 +119,7 @@ export class Transcript {
     this.editing = { index, of, original, text: original };
     this.#showEditor();
     this.editor.querySelector("textarea").focus();
+    this.editor.scrollIntoView({ block: "nearest" });
   }
 
   /** What was typed goes to the message box. */
