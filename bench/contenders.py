@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -45,8 +46,8 @@ class Terrarium:
                 return rate
         raise SystemExit("The model keeps ending its reply before the timed steps are over.")
 
-    def chat_rate(self, tokens: int) -> float:
-        arrivals = [time.perf_counter() for _ in self.engine.stream(STORY, Sampling(max_tokens=tokens))]
+    def chat_rate(self, tokens: int, settings: Mapping[str, Any] = {}) -> float:
+        arrivals = [time.perf_counter() for _ in self.engine.stream(STORY, Sampling(max_tokens=tokens, **settings))]
         return (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
 
     def first_token(self, turn: str) -> float:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import reduce
 from pathlib import Path
@@ -22,8 +22,8 @@ from bench.isolation import Isolated
 from bench.measures import Measure, in_turns
 from bench.page_calls import patched
 
-_MODEL, _TOKENS = "smollm2-135m", 200
-_APP = [str(Path(__file__).parents[1] / "app.py"), "--model", _MODEL]
+MODEL, _TOKENS = "smollm2-135m", 200
+APP = [str(Path(__file__).parents[1] / "app.py"), "--model", MODEL]
 _BARE = ["-c", "import gradio as gr; gr.Interface(str, 'text', 'text').launch(ssr_mode=False)"]
 
 
@@ -71,9 +71,9 @@ def _api_rate(client: httpx.Client, tokens: int = _TOKENS) -> float:
     return (chunks[-1][1]["usage"]["completion_tokens"] - 1) / (chunks[-1][0] - first)
 
 
-def page_rate(client: httpx.Client) -> float:
+def page_rate(client: httpx.Client, tokens: int = _TOKENS, settings: Mapping[str, float] = {}) -> float:
     """Makes the call that the Chat tab makes, and reads its updates. No browser takes a share of the cores."""
-    column = {"setup": {"max_tokens": _TOKENS}, "conversation": {}, "message": STORY[0]["content"]}
+    column = {"setup": {"max_tokens": tokens, **settings}, "conversation": {}, "message": STORY[0]["content"]}
     started = time.perf_counter()
     with client.stream("POST", "/page/reply", json={"columns": {"A": column}}) as response:
         patches = (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data:"))
@@ -83,12 +83,11 @@ def page_rate(client: httpx.Client) -> float:
 
 
 def through_the_server(rounds: int) -> Iterator[Measure]:
-    with running_app(_APP) as (client, process, _), closing(Isolated(Terrarium, _MODEL)) as library:
+    with running_app(APP) as (client, process, _), closing(Isolated(Terrarium, MODEL)) as library:
         _api_rate(client, 8)
         takers = {"library": lambda: library.call("chat_rate", _TOKENS)}
-        rates = in_turns(rounds, {**takers, "API": lambda: _api_rate(client), "page": lambda: page_rate(client)})
+        rates = in_turns(rounds, {**takers, "API": lambda: _api_rate(client)})
         yield Measure("one stream through the API", rates["API"], rates["library"], "the library", "tokens/s", 0.9)
-        yield Measure("through the page's server", rates["page"], rates["library"], "the library", "tokens/s", 0.8)
 
         def resident_after(tokens: int) -> float:
             client.post("/v1/completions", json={"prompt": [tokens] * tokens, "max_tokens": 4}).raise_for_status()
@@ -110,7 +109,7 @@ def start_up(rounds: int) -> Iterator[Measure]:
     for _ in range(rounds):
         with running_app(_BARE) as (_, _, started):
             bare.append(time.perf_counter() - started)
-        with running_app(_APP) as (client, _, started):
+        with running_app(APP) as (client, _, started):
             page.append(time.perf_counter() - started)
             client.post("/v1/chat/completions", json={"messages": STORY, "max_tokens": 1}).raise_for_status()
             token.append(time.perf_counter() - started)
