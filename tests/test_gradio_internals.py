@@ -7,9 +7,11 @@
 """
 
 import asyncio
+import socket
 
 import httpx
 import pytest
+import uvicorn
 
 from hosting.counters import counters_of
 from hosting.limits import Limits
@@ -56,3 +58,18 @@ def test_events_that_hold_a_slot_do_not_count_against_gradios_threads(host):
     for count in (1, 2, 3):
         host.post("/gradio_api/call/complete", data=["a", "slow", 100_000, None, None])
         wait_until(lambda: counters_of(host.pool).slots_taken == count)  # noqa: B023
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")  # uvicorn's first start exits
+def test_a_port_that_is_taken_during_the_start_only_moves_the_server(monkeypatch):
+    configure, rivals = uvicorn.Config, []
+
+    def with_a_rival(**options):  # Gradio has just found the port free
+        if not rivals:
+            rivals.append(socket.create_server(("127.0.0.1", options["port"])))
+        return configure(**options)
+
+    monkeypatch.setattr(uvicorn, "Config", with_a_rival)
+    with running_server(scripted_models()) as server, rivals[0]:
+        assert str(rivals[0].getsockname()[1]) not in server.url
+        assert httpx.get(server.url).status_code == 200

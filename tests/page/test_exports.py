@@ -111,6 +111,12 @@ def test_an_export_reads_the_same_however_it_was_saved(export, saving):
     assert (chat.title, chat.updated) == ("Ferns", START * 1000 + 250)
 
 
+@both
+def test_a_role_may_be_in_any_letter_case(export):
+    record = export(TREE, "a2")
+    assert outline_of(json.loads(json.dumps(record).replace('"user"', '"User "'))) == outline_of(record)
+
+
 def test_what_chatgpt_stores_besides_text():
     hidden, cited = {"is_visually_hidden_from_conversation": True}, "\ue200cite\ue202turn0search1\ue201"
     own = {"user_context_message_data": {"about_user_message": "I grow ferns.", "about_model_message": "Be brief."}}

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ui.chat.shapes import ById, ListOf
+from ui.chat.shapes import ById, ListOf, Role
 from ui.chat.trees import Node, Tree, milliseconds, paragraphs, reasoning
 
 # Private-use characters enclose what ChatGPT draws as a citation, a name with a card, or a widget.
@@ -16,7 +16,7 @@ _UNSPOKEN = ("model_editable_context", "reasoning_recap")  # its memory, and "Th
 
 
 class _Author(BaseModel):
-    role: str
+    role: Role
 
 
 class _Thought(BaseModel):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ui.chat.shapes import ById, ListOf
+from ui.chat.shapes import ById, ListOf, Role
 from ui.chat.trees import Node, Tree, milliseconds, paragraphs, reasoning
 
 # A block that is never closed ends the search at the next one, which keeps this linear.
@@ -29,7 +29,7 @@ class _Item(BaseModel):
 
 
 class _Message(BaseModel):
-    role: str | None = None  # a late status update can leave a message that has nothing else
+    role: Role | None = None  # a late status update can leave a message that has nothing else
     content: str | ListOf[_Part] | None = None
     output: ListOf[_Item | None] | None = None
     parentId: str | None = None

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import Field, StringConstraints, ValidatorFunctionWrapHandler, WrapValidator
 
 T = TypeVar("T")
 
@@ -13,5 +13,6 @@ def _one_by_one(value: object, validate: ValidatorFunctionWrapHandler) -> Any:
     return {key: validate({key: item})[key] for key, item in value.items()}
 
 
+Role = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
 ListOf = Annotated[list[T], Field(fail_fast=True)]
 ById = Annotated[dict[str, T], WrapValidator(_one_by_one)]
