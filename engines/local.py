@@ -10,7 +10,8 @@ from engines.bridge import Deliver, Source
 from engines.decoding.jobs import Generation, Job, Reading, Slide
 from engines.decoding.sampler import describe_tokens
 from engines.decoding.scheduler import Scheduler
-from engines.protocol import Activity, ModelInfo, TokenLogprob
+from engines.protocol import Activity, ModelInfo, Prompt, TokenLogprob
+from engines.settings import Sampling
 from engines.text.prompts import Prompter
 from engines.text_side import TextSide
 
@@ -39,8 +40,11 @@ class LocalEngine(TextSide):
         super().close()
         self.scheduler.close()
 
-    def generation(self, asked: EngineRequest) -> JobMaker:
+    def generation(self, prompt: Prompt, sampling: Sampling | None, chat_format: str | None = None) -> JobMaker:
         """Check a request. A caller without threads makes the job, submits it to `scheduler` and steps that."""
+        return self._generation(EngineRequest("generate", prompt, sampling, chat_format))
+
+    def _generation(self, asked: EngineRequest) -> JobMaker:
         request = self._request(asked)
         longest, runner, slide = self.info.context_length, self.scheduler.runner, None
         if self.window:
@@ -51,7 +55,7 @@ class LocalEngine(TextSide):
 
     def _source(self, request: EngineRequest) -> Source:
         if request.work == "generate":
-            return partial(self._submit, self.generation(request))
+            return partial(self._submit, self._generation(request))
         ids = self._ids_to_read(request)
         if request.work == "logits":
             return partial(self._submit, self._reading(ids))

@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import replace
 
-from engines import CatalogEntry, Engine, Finding, ModelPool, check_engine
+from engines import CatalogEntry, Engine, Finding, ModelPool, RequestError, check_engine
 from evaluation.runs import ModelRun
 from hosting.admission import free_ticket
 from hosting.engine import HostedEngine
@@ -38,5 +38,7 @@ class Checkup(ModelRun):
             for finding in findings:
                 if self.state != "running":
                     break
+                if finding.check == "text":  # no verdict on the model
+                    raise RequestError(f"{finding.meaning} {finding.advice}")
                 # A check may load the model itself, and so quote a failure that the pool has not seen.
                 self.findings.append(replace(finding, advice=without_paths(finding.advice)))

@@ -14,7 +14,7 @@ from engines.load_options import LoadOptions
 from engines.loading import load_entry
 from engines.protocol import Engine
 
-_FEWEST_TOKENS = 32  # on fewer, a few rare words can give a sound model the loss of a broken one
+_FEWEST_TOKENS = 4
 
 
 class _Check(NamedTuple):
@@ -61,12 +61,10 @@ def run_checks(engine: Engine, entry: CatalogEntry, text: str) -> Generator[Find
 
 def _findings(subject: Subject) -> Generator[Finding, None, None]:
     failed: dict[str, str] = {}
-    if len(subject.ids) < (fewest := min(_FEWEST_TOKENS, subject.info.context_length)):
-        readable = ", without the characters that the tokenizer lacks" if subject.unknown else ""
-        raise RequestError(
-            f"The text is too short for a checkup, which needs {fewest} tokens: it has {len(subject.ids)}{readable}. "
-            "Give a longer text, of the kind that the model was trained on."
-        )
+    if len(subject.ids) < _FEWEST_TOKENS:
+        meaning = f"The text is too short to check: this tokenizer makes only {len(subject.ids)} tokens of it."
+        yield Finding("text", "Text", "fail", meaning, "Give a longer text, of the kind that the model was trained on.")
+        return
     for check in _CHECKS:
         if obstacle := next((failed[name] for name in check.needs if name in failed), None):
             verdict = Verdict("skip", f"This cannot be told until “{obstacle}” passes.")

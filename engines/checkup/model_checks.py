@@ -15,6 +15,7 @@ from engines.loading import load_entry
 from engines.protocol import Prompt
 from engines.settings import Sampling
 
+_FEWEST_FOR_LOSS = 32  # on fewer tokens, a few rare words can give a sound model the loss of a broken one
 _NEAR_GUESSING = 0.85  # of the loss of a uniform guess
 _LARGE_DRIFT = 0.02  # nats
 _REPLY_TOKENS = 96
@@ -65,6 +66,13 @@ def loss(subject: Subject) -> Verdict:
     seen = f"The loss is {value:.2f} nats a token, where guessing gives {guessing:.2f}."
     if value < _NEAR_GUESSING * guessing:
         return Verdict("pass", f"{seen} It has learnt the language of the text.", figures=figures)
+    if len(ids) < min(_FEWEST_FOR_LOSS, subject.info.context_length):
+        return Verdict(
+            "warn",
+            f"{seen} But the text has only {len(ids)} tokens, too few to judge the model by.",
+            f"Give a text of at least {_FEWEST_FOR_LOSS} tokens, of the kind that the model was trained on.",
+            figures,
+        )
     spread = float(-(np.exp(logprobs) * np.maximum(logprobs, -1e4)).sum(axis=1).mean())
     # A fresh model is either unsure of everything or, with a tied head, sure of the token that it has just read.
     if spread > _NEAR_GUESSING * guessing or (logprobs.argmax(axis=1) == ids[:-1]).mean() > 0.5:

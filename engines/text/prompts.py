@@ -69,7 +69,11 @@ class Prompter:
         return checked
 
     def fit(
-        self, conversation: Sequence[Message], reserve: int, chat_format: str | None, kwargs: TemplateKwargs | None
+        self,
+        conversation: Sequence[Message],
+        reserve: int,
+        chat_format: str | None,
+        kwargs: TemplateKwargs | None = None,
     ) -> Fit:
         variables = checked_kwargs(kwargs)
         style, messages = self._format(chat_format, variables), checked_messages(conversation)

@@ -101,13 +101,10 @@ def test_the_hosts_own_text_is_used(check, tmp_path):
     assert "loss" in check(trained("torch_model"), "--trust-code", "--text", str(tmp_path / "text.txt"))
 
 
-@pytest.mark.parametrize("text", ["Hi", "Zq, xylyl?", "猫" * 99], ids=["short", "rare words", "unreadable"])
-def test_too_short_a_text_is_blamed_and_not_the_model(text, tmp_path, capsys):
-    (tmp_path / "text.txt").write_text(text, "utf-8")
-    assert main(["check", str(trained("torch_model")), "--trust-code", "--text", str(tmp_path / "text.txt")]) == 2
-    report = capsys.readouterr()
-    assert "The text is too short" in report.err
-    assert "fail" not in report.out.lower()
+def test_a_few_rare_words_do_not_fail_the_model(tmp_path, capsys):
+    (tmp_path / "text.txt").write_text("Zq, xylyl?")
+    assert main(["check", str(trained("torch_model")), "--trust-code", "--text", str(tmp_path / "text.txt")]) == 0
+    assert "too few to judge" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize("fixture", ["aetheris", "vocabfusion", "sam-keras"])

@@ -195,7 +195,7 @@ def test_open_webuis_older_shapes():
 @both
 def test_empty_conversations_are_passed_over(export):
     assert len(read(export({}), export(TREE), {"chat": {}})) == 1
-    assert read(export({}), part=True) == []
+    assert read(export({}), skipped=[]) == []
     with pytest.raises(UserFileError, match="only empty ones"):
         read(export({}))
 
@@ -232,7 +232,7 @@ FAULTS = {
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_fault_is_named_with_its_conversation(cause):
     with pytest.raises(UserFileError, match=f"f.json, entry 42 .“Ferns”.: .*{cause}"):
-        read(chatgpt(TREE), FAULTS[cause](), first=41, part=True)
+        read(chatgpt(TREE), FAULTS[cause](), first=41)
 
 
 def test_versions_cannot_multiply_a_file_without_bound():

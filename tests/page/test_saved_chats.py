@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from hosting.limits import Limits
 from tests.page.site import Model, free_port, last_message, serving
-from tests.page.visitor import Visitor
+from tests.page.visitor import Visitor, wait_until
 
 FILL_THE_STORE = """() => {
     for (let size = 2 ** 22, filler = ""; size >= 1; size /= 2) {
@@ -115,10 +115,12 @@ def test_two_browser_tabs_never_overwrite_each_other(serve, new_visitor):
     expect(left.replies).to_have_text(["one", "from the right"])
 
     # The left tab is busy with the chat, so it cannot follow this time.
-    left.button("Edit message").last.click()
+    held = []
+    left.page.route("**/page/reply", lambda route: held.append(route))
+    left.send("from the left")
+    wait_until(lambda: left.page.evaluate("true") and held)
     right.ask("right again")
-    left.page.get_by_label("Edited message").fill("from the left")
-    left.button("Save and send").click()
+    held[0].continue_()
     expect(left.notice).to_contain_text("saved as a copy")
     expect(right.chats).to_have_text(["one (copy)", "one", "two"])
     assert all(text in right.stored() for text in ("from the left", "from the right", "right again"))
@@ -143,6 +145,7 @@ def test_a_full_store_warns_and_loses_nothing(visit):
     visitor.page.once("dialog", lambda question: question.dismiss())
     visitor.button("New chat").click()
     visitor.page.reload()
+    visitor.button("Save").click()
     expect(visitor.notice).to_contain_text("storage is full")
     expect(visitor.messages).to_have_text(["kept", "too much"])
     assert visitor.stored() == before

@@ -6,9 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from arena.votes import VoteStore
-from engines import Sampling
+from engines import Progress, Sampling
 from tests.page.comparer import Comparer
-from tests.page.site import Model, last_message, serving, serving_sources
+from tests.page.site import Gate, Model, last_message, serving, serving_sources
 from tests.page.talker import Talker
 from tests.page.test_sharing import LOGIN, log_in
 from tests.page.visitor import PHONE, expect_on_screen, node_module, wait_until
@@ -155,6 +155,81 @@ def test_a_duplicated_tab_has_the_current_work_and_then_its_own(visit):
     has_the_work(page)
 
 
+def test_a_second_tab_that_only_watches_forks_nothing_and_follows_the_setup(visit):
+    visitor = visit({"talker": (model := Talker())})
+    visitor.ask("one")
+    visitor.button("Retry").click()
+    visitor.sees(["one"], ["R2;"], ["2/2"])
+    with visitor.page.expect_popup() as opened:
+        visitor.page.evaluate("open(location.href)")
+    (reader := opened.value).get_by_label("Edit message").click()
+
+    model.endless = True
+    visitor.page.get_by_label("System prompt").fill("Be a pirate.")
+    visitor.send("two")
+    expect(visitor.replies.last).to_contain_text("R3;z")
+    reader.get_by_label("Previous version").click()
+    with visitor.page.expect_popup() as opened:
+        visitor.page.evaluate("open(location.href)")
+    expect(opened.value.locator(".turn")).to_have_count(2)
+    visitor.button("Stop").click()
+    expect(reader.locator(".turn")).to_have_count(2)
+    expect(reader.get_by_label("System prompt")).to_have_value("Be a pirate.")
+    expect(visitor.chats).to_have_text(["one"])
+
+
+def test_what_was_typed_but_not_sent_can_be_restored(visit):
+    visitor = visit({"chat": Model()})
+    prompt, editor = visitor.page.get_by_label("System prompt"), visitor.page.get_by_label("Edited message")
+    visitor.ask("first")
+    visitor.button("New chat").click()
+    prompt.fill("Unsent.")
+    visitor.on_chat("first")
+    expect(prompt).to_have_value("")
+    visitor.button("Restore").click()
+    expect(prompt).to_have_value("Unsent.")
+
+    visitor.button("Edit message").click()
+    editor.fill("half typed")
+    editor.press("Escape")
+    visitor.button("Restore").click()
+    expect(editor).to_have_value("half typed")
+
+
+def test_an_emptied_number_box_shows_the_value_that_is_sent(visit):
+    visitor = visit({"chat": Model()})
+    expect(limit := visitor.setting("Max new tokens")).to_have_value("512")
+    for _ in range(2):
+        limit.fill("")
+        visitor.box.click()
+        expect(limit).to_have_value("512")
+
+
+def test_a_reply_that_ends_leaves_the_card_of_a_model_that_is_loading(visit):
+    gate = Gate(Progress("downloading", "weights.bin", 1, 100))
+    visitor = visit({"talker": (model := Talker()), "slow": Model(on_load=gate)})
+    model.endless = True
+    visitor.send("hi")
+    expect(visitor.replies).to_contain_text("R1;")
+    visitor.choose("slow")
+    expect(visitor.card).to_contain_text("Downloading")
+    visitor.button("Stop").click()
+    visitor.wait_for_end(1)
+    gate.open()
+    expect(visitor.card).to_contain_text("Parameters")
+
+
+def test_a_request_that_is_never_answered_counts_as_a_lost_connection(visit):
+    visitor, held = visit({"chat": Model()}), []
+    visitor.page.clock.install()
+    visitor.page.route("**/page/reply", lambda route: held.append(route))
+    visitor.send("hi")
+    wait_until(lambda: visitor.page.evaluate("true") and held)
+    visitor.page.clock.fast_forward(31_000)
+    expect(visitor.refusal).to_contain_text(LOST)
+    expect(visitor.box).to_have_value("hi")
+
+
 def test_stop_before_the_first_token_leaves_the_conversation_as_it_was(visit):
     visitor = visit({"talker": (model := Talker())})
     visitor.ask("one")
@@ -244,7 +319,6 @@ def test_in_a_frame_that_fits_its_content_the_box_and_notices_are_on_a_phones_sc
         return heights[-10:] == [heights[-1]] * 10
 
     wait_until(settled)
-    page.screenshot(path="/tmp/a.png")
     assert heights[-1] > 760
     expect_on_screen(frame.get_by_label("Message", exact=True))
     frame.get_by_role("button", name="Reset settings").click()  # far down the outer page

@@ -42,6 +42,20 @@ def test_columns_keep_their_own_settings(serve, new_visitor):
     limits_are(2, 3)
 
 
+def test_a_battle_that_was_left_can_be_restored_once_the_connection_is_back(serve, line_to, new_visitor, tmp_path):
+    line = line_to(serve({"a": Model(), "b": Model()}, data_dir=tmp_path))
+    comparer = Comparer(visitor := new_visitor(), line.url, "&show=blind")
+    expect(comparer.button("New battle")).to_be_visible()
+    comparer.ask("hi")
+    comparer.button("New battle").click()
+    line.cut()
+    visitor.button("Restore").click()
+    expect(comparer.refusal).to_contain_text("The connection was lost")
+    line.up = True
+    visitor.button("Restore").click()
+    expect(comparer.button("Tie")).to_be_enabled()
+
+
 def test_a_new_column_is_shown_on_a_phone(serve, new_visitor):
     comparer = Comparer(new_visitor(**PHONE), serve({"a": Model(), "b": Model()}))
     comparer.button("Add column").click()

@@ -77,6 +77,14 @@ def test_a_start_is_recorded_as_the_model_read_it(serve, prefix, text):
     assert model.prompts[-1].endswith(OPEN + text[:-1])
 
 
+@pytest.mark.parametrize(("thinking", "prefix"), [("on", "The answer"), ("off", "<think>hm")])
+def test_a_reply_goes_on_as_it_began_whatever_the_switch_says(serve, thinking, prefix):
+    model = Model("+", {**THINKS, "template": CHATML + "{% if enable_thinking is not false %}<think>{% endif %}"})
+    with Caller.at(serve({"thinker": model})) as caller:
+        shown = caller.reply(prefix=prefix, setup={"thinking": thinking})["turns"]["A"]
+    assert (shown["record"]["reply"]["text"], model.prompts[-1].rpartition(OPEN)[2]) == (f"{prefix}+", prefix)
+
+
 def test_a_long_start_keeps_its_message_or_is_refused(serve):
     url = serve({"small": Model("+", {"context_length": 256})}, limits=Limits(history_characters=1000))
     with Caller.at(url) as caller:
@@ -125,6 +133,7 @@ def test_a_reply_opens_in_the_playground_and_its_prompt_in_compare(visit):
     visitor.ask("two")
     asked = first.prompts[-1]
     visitor.choose("second")
+    page.get_by_label("System prompt").fill("Typed since.")
 
     visitor.button("Open in the Playground").last.click()
     playground = page.locator("#playground-tab")
@@ -138,6 +147,14 @@ def test_a_reply_opens_in_the_playground_and_its_prompt_in_compare(visit):
     for name in "AB":
         Column(page.get_by_label(f"Column {name}")).wait_for_end(2)
     assert first.prompts[-1] == second.prompts[-1] == asked
+
+    (box := page.locator("#compare-tab").get_by_role("textbox", name="Message")).fill("a draft")
+    page.get_by_role("tab", name="Chat", exact=True).click()
+    visitor.button("Open the prompt in Compare").first.click()
+    expect(box).to_have_value("one")
+    visitor.button("Restore").click()
+    expect(box).to_have_value("a draft")
+    expect(page.locator("#compare-tab .turn")).to_have_count(4)
 
 
 @pytest.mark.slow
@@ -158,8 +175,20 @@ def test_another_apps_export_opens_with_its_branches_whatever_its_size(visit, ex
         expect(visitor.notice.get_by_role("alert")).to_contain_text(cause)
         assert visitor.stored() == before
     visitor.import_file(json.dumps([*many, export(chain("q" * 3000)), *many]).encode())
-    expect(visitor.notice).to_contain_text("Imported 60 chats from chats.jsonl. Left out 1 chat of over 4,000 bytes.")
+    expect(visitor.notice).to_contain_text("Imported 60 chats from chats.jsonl. Left out 1 chat.")
     expect(visitor.chats).to_have_count(61)
+
+
+@pytest.mark.slow
+def test_an_export_may_have_many_chats_and_one_that_is_too_long(visit):
+    visitor = visit({"chat": Model()}, limits=Limits(history_characters=1000))
+    visitor.setting("Temperature").fill("1.5")
+    mentions = open_webui(chain("q1", "a1"), a1={"content": "Use <think> so"})
+    long = open_webui(chain("q1", "a1"), a1={"content": "x" * 1001})
+    visitor.import_file(json.dumps([*[mentions] * 600, long]).encode())
+    expect(visitor.notice).to_contain_text(re.compile("Imported 600 chats.*entry 601.*limit of 1,000 characters"))
+    expect(visitor.replies.locator("p")).to_have_text(["Use <think> so"])
+    expect(visitor.setting("Temperature")).to_have_value("1.5")
 
 
 @pytest.mark.slow

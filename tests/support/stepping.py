@@ -1,6 +1,6 @@
 """Driving a scheduler by hand, with no thread."""
 
-from engines import Delta, EngineRequest, Sampling
+from engines import Delta, Sampling
 from tests.support.models import text_of
 
 
@@ -9,7 +9,7 @@ class Client:
 
     def __init__(self, engine, prompt, **settings):
         self.items = []
-        self.job = engine.generation(EngineRequest("generate", prompt, Sampling(**settings)))(self.items.append)
+        self.job = engine.generation(prompt, Sampling(**settings))(self.items.append)
         engine.scheduler.submit(self.job)
 
     @property

@@ -23,6 +23,10 @@ _FORMATS = "Import takes OpenAI messages or ShareGPT, as JSON or JSON Lines, and
 _SURROGATE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 
+class _TooLargeError(UserFileError):
+    """Of one chat."""
+
+
 class ImportedChat(Conversation):
     turns: list[BranchedTurn]  # type: ignore[assignment]
     title: str | None
@@ -41,10 +45,13 @@ class _Details(BaseModel):
     replies: list[Reply] = Field([], fail_fast=True)  # without their text
 
 
-def read_chats(data: bytes, name: str, limits: Limits, *, first: int = 1, part: bool = False) -> Iterator[ImportedChat]:
+def read_chats(
+    data: bytes, name: str, limits: Limits, *, first: int = 1, skipped: list[str] | None = None
+) -> Iterator[ImportedChat]:
     """Each conversation in a file, or a `UserFileError` that says where the first fault is.
 
-    A `part` is a run of entries from a longer list, which begins with entry number `first`. It may yield nothing.
+    With `skipped`, this is a part of an export, from its entry number `first` on. It may then yield nothing, and a chat
+    that is too large only adds its reason to that list.
     """
     if data.startswith(b"PK\x03\x04"):
         raise UserFileError(f"{name} is a ZIP archive. If it is from ChatGPT, unzip it and choose conversations.json.")
@@ -70,12 +77,19 @@ def read_chats(data: bytes, name: str, limits: Limits, *, first: int = 1, part: 
     for place, value in placed:
         record = value if isinstance(value, dict) else {"messages": value}
         read = _exported_chat if is_chatgpt(record) or is_open_webui(record) else _listed_chat
-        if chat := read(record, place, limits):
+        try:
+            chat = read(record, place, limits)
+        except _TooLargeError as error:
+            if skipped is None:
+                raise
+            skipped.append(str(error))
+            continue
+        if chat:
             size += len(chat.model_dump_json())
             if read is _exported_chat and size > _MOST_GROWTH * limits.upload_bytes:
                 raise UserFileError(f"{place}: with all their versions, the chats up to here are too large to import.")
             yield chat
-    if not (size or part):
+    if not size and skipped is None:
         raise UserFileError(f"{name} holds no conversations{', or only empty ones' if entries else ''}.")
 
 
@@ -96,7 +110,7 @@ def _exported_chat(record: dict[str, Any], place: str, limits: Limits) -> Import
     def check_size(turns: int, characters: int) -> None:
         if turns > MAX_TURNS or characters > limits.history_characters:
             limit = f"{MAX_TURNS:,} turns" if turns > MAX_TURNS else f"{limits.history_characters:,} characters"
-            raise UserFileError(f"{place}: with all its versions, it is over the limit of {limit}.")
+            raise _TooLargeError(f"{place}: with all its versions, it is over the limit of {limit}.")
 
     branches = read_branches(tree, place, check_size)
     prompt = "\n\n".join(filter(None, [tree.system, *branches.system]))
@@ -143,7 +157,7 @@ def _chat(record: dict[str, Any], messages: Iterable[tuple[str, Any]], place: st
         raise UserFileError(f"{place}: it has {len(texts) // 2:,} turns, and the limit is {MAX_TURNS:,}. Split it.")
     details = _details(record, place)
     # If turns were added or removed by hand, the details no longer say who wrote which reply.
-    replies = details.replies if len(details.replies) * 2 == len(texts) else [imported_reply()] * (len(texts) // 2)
+    replies = details.replies if len(details.replies) * 2 == len(texts) else list(map(imported_reply, texts[1::2]))
     turns = [
         BranchedTurn(
             message=message, reply=reply.model_copy(update={"text": text, "ending": reply.ending or "finished"})
@@ -172,7 +186,7 @@ def _check_limits(chat: ImportedChat, place: str, limits: Limits) -> None:
         limits.check_message(chat.system, "system prompt")
         limits.check_history(chat.characters())
     except LimitError as error:
-        raise UserFileError(f"{place}: {str(error).partition('. ')[0]}.") from None  # without the advice for a chat box
+        raise _TooLargeError(f"{place}: {str(error).partition('. ')[0]}.") from None  # not the advice for a chat box
 
 
 def _details(record: dict[str, Any], place: str) -> _Details:

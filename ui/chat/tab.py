@@ -59,10 +59,12 @@ def chat_tab(channel: Channel, pool: ModelPool, settings: Settings) -> None:
 
 async def _import(limits: Limits, call: Call[_File]) -> Updates:
     """Nothing is kept here: the browser stores the chats."""
-    file = call.request
-    chats = read_chats(file.data, file.name[:100], limits, first=file.first or 1, part=bool(file.first))
+    file, skipped = call.request, list[str]()
+    chats = read_chats(
+        file.data, file.name[:100], limits, first=file.first or 1, skipped=skipped if file.first else None
+    )
     kept = {"title", "setup", "turns", "updated", "joined_messages", "left_out"}
-    yield {"chats": await call.gather(chat.model_dump(mode="json", include=kept) for chat in chats)}
+    yield {"chats": await call.gather(chat.model_dump(mode="json", include=kept) for chat in chats), "skipped": skipped}
 
 
 def _frame() -> str:

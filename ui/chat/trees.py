@@ -68,8 +68,9 @@ class _Version:
 
 
 def imported_reply(text: str = "", model: str | None = None) -> Reply:
+    markers = THINK if f"\n{THINK[0]}" in f"\n{text.lstrip()}" else None  # within a line, the tag is only mentioned
     return Reply(
-        model="", model_name=(model or "Imported")[:100], text=text, reasoning_markers=THINK, ending="finished"
+        model="", model_name=(model or "Imported")[:100], text=text, reasoning_markers=markers, ending="finished"
     )
 
 

@@ -24,10 +24,13 @@ class ModelChoice:
     chat_format: str | None = None
     thinking: bool | None = None
 
-    def options(self, info: ModelInfo) -> dict[str, Any]:
+    def options(self, info: ModelInfo, prefix: str = "") -> dict[str, Any]:
         """For the engine's calls that take messages. The page shows Thinking only for a model that has the switch."""
-        switched = self.thinking is not None and info.thinking is not None
-        variables = {"chat_template_kwargs": {"enable_thinking": self.thinking}} if switched else {}
+        thinking = self.thinking
+        if prefix and info.reasoning_markers:  # a reply that has begun has already chosen
+            thinking = prefix.lstrip().startswith(info.reasoning_markers[0])
+        switched = thinking is not None and info.thinking is not None
+        variables = {"chat_template_kwargs": {"enable_thinking": thinking}} if switched else {}
         return {"chat_format": self.chat_format or info.chat_formats[0], **variables}
 
 
@@ -62,7 +65,7 @@ class TurnRunner(Job):
         sampling = capped(wanted, self._ticket)
         self.token_limit = None if sampling == wanted else sampling.max_tokens
         reply.kind, reply.reasoning_markers = info.kind, info.reasoning_markers
-        options = choice.options(info)
+        options = choice.options(info, reply.text)
         reply.chat_format = options["chat_format"]
         reply.sampling = {name: value for name, value in asdict(sampling).items() if value is not None}
 

@@ -15,8 +15,9 @@ def describe_prompt(
     """Raises `EngineError` where the chat would."""
     info, writer = engine.info, TokenWriter(engine, hide_start=False)
     reserve = reply_reserve(info.context_length, choice.sampling.over(info.defaults).max_tokens)
-    fit = fit_turn(engine, conversation.prompt_for(message), prefix, reserve, choice.options(info))
-    ids = engine.prompt_ids(fit.messages, **choice.options(info))
+    options = choice.options(info, prefix)
+    fit = fit_turn(engine, conversation.prompt_for(message), prefix, reserve, options)
+    ids = engine.prompt_ids(fit.messages, **options)
     return {
         "model": choice.model_id,
         "text": engine.decode(ids, keep_special=True),

@@ -24,9 +24,10 @@ export async function start(root, { given, apply }) {
       const unsaved = turns === library.chat.turns ? null : turns;
       store.set({ chat: { ...library.chat, turns: [] }, turns: unsaved, editing, draft: exchange.savedDraft });
     },
-    ended({ replied }) {
-      library.save(lane.transcript.turns, lane.asked);
-      if (replied) lane.setup.describe(false);
+    ended({ replied, turnedFrom }) {
+      if (turnedFrom === library.chat.turns) library.saveView(lane.transcript.turns);
+      else library.save(lane.transcript.turns, lane.asked);
+      if (replied) lane.setup.refresh();
     },
   });
   lane.transcript = new Transcript(root.querySelector(".transcript"), exchange.actionsFor(lane));
@@ -37,8 +38,8 @@ export async function start(root, { given, apply }) {
   exchange.composer.focus();
   addEventListener("pagehide", () => (library.save(exchange.saved(lane).turns, lane.asked), exchange.refresh()));
   receive("chat", ({ setups, shared, prompt }) => {
+    lane.setup.adopt(setups[0] ?? shared, library.chat.setup);
     if (!library.unsaved) library.startNew();
-    lane.setup.restore(setups[0] ?? shared);
     exchange.composer.restore(prompt);
   });
   receive("open chat", (give) => give({ ...library.current, setup: lane.setup.sent, draft: exchange.composer.text }));

@@ -10,8 +10,21 @@ const EXPORT = /^\s*\[[^]*?"(mapping|history)"\s*:\s*\{/;
 /** Gives { chats, remarks } or { refusal }. `room` is in characters. */
 export async function readChats(file, limits, room) {
   const head = file.slice(0, limits.maxBytes + 1); // enough for the server to refuse it
-  const inParts = file.size > limits.maxBytes && EXPORT.test(await head.text().catch(() => ""));
-  const { chats, refusal, remarks = [] } = await (inParts ? readExport(file, limits, room) : read(file.name, head));
+  let entries;
+  if (EXPORT.test(await head.text().catch(() => ""))) {
+    if (file.size > MOST_BYTES) return { refusal: `${file.name} is over the limit of ${counted(MOST_BYTES, "byte")}.` };
+    try {
+      entries = JSON.parse(await file.text());
+    } catch (error) {
+      // For a smaller file, the server names the line.
+      if (file.size > limits.maxBytes) return { refusal: `${file.name} cannot be read as JSON: ${error.message}` };
+    }
+  }
+  const {
+    chats,
+    refusal,
+    remarks = [],
+  } = await (entries ? readExport(file.name, entries, limits, room) : read(file.name, head));
   if (refusal) return { refusal };
   const total = (field) => chats.reduce((sum, chat) => sum + chat[field], 0);
   const [joined, leftOut] = [total("joined_messages"), total("left_out")];
@@ -25,33 +38,24 @@ async function read(name, blob, first) {
   return data === null ? { refusal: `${name} cannot be read.` } : call("import", { name, data, first });
 }
 
-async function readExport(file, limits, room) {
-  if (file.size > MOST_BYTES) return { refusal: `${file.name} is over the limit of ${counted(MOST_BYTES, "byte")}.` };
-  let entries;
-  try {
-    entries = JSON.parse(await file.text());
-  } catch (error) {
-    return { refusal: `${file.name} cannot be read as JSON: ${error.message}` };
-  }
-  const [chats, remarks] = [[], []];
-  let oversized = 0;
+async function readExport(name, entries, limits, room) {
+  const [chats, remarks, skipped] = [[], [], []];
   for (const { first, blob } of parts(entries, limits)) {
     if (blob.size > limits.maxBytes) {
-      oversized += 1;
+      skipped.push(`${name}, entry ${first}: it is over the limit of ${counted(limits.maxBytes, "byte")}.`);
       continue;
     }
-    const answer = await read(file.name, blob, first);
+    const answer = await read(name, blob, first);
     if (answer.refusal) return answer;
-    const fitting = answer.chats.filter((chat) => (room -= JSON.stringify(chat).length) >= 0);
-    chats.push(...fitting);
+    chats.push(...answer.chats.filter((chat) => (room -= JSON.stringify(chat).length) >= 0));
+    skipped.push(...answer.skipped);
     if (room >= 0) continue;
     remarks.push(`The file has ${counted(entries.length, "chat")}, but this browser has no room for more.`);
     break;
   }
-  if (oversized) remarks.push(`Left out ${counted(oversized, "chat")} of over ${counted(limits.maxBytes, "byte")}.`);
-  return chats.length
-    ? { chats, remarks }
-    : { refusal: [`Nothing was imported from ${file.name}.`, ...remarks].join(" ") };
+  if (skipped.length) remarks.push(`Left out ${counted(skipped.length, "chat")}. The first is ${skipped[0]}`);
+  if (chats.length) return { chats, remarks };
+  return { refusal: `Nothing was imported from ${name}. ${remarks.join(" ") || "Its chats have no text."}` };
 }
 
 /** Runs of entries that are within the limits, except where one entry alone is not. */

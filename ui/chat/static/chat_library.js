@@ -40,11 +40,23 @@ export class ChatLibrary {
     return this.lane.transcript.turns !== this.chat.turns;
   }
 
-  /** Go on where this browser tab was. `turns` are there only if they had not been saved. */
+  /** Go on where this browser tab was. Unsaved `turns` wait, since the tab that this one copies may still be writing. */
   resume({ chat = newChat(), turns, editing = null }) {
+    const stored = this.store.get(chat.id);
+    const unsaved = turns?.length && JSON.stringify(turns) !== JSON.stringify(stored?.turns);
+    this.chat = unsaved ? chat : (stored ?? newChat());
     this.lane.transcript.editing = editing;
-    this.#show(turns ? chat : (this.store.get(chat.id) ?? newChat()), turns);
-    if (turns) this.save(turns);
+    this.#show(this.chat, unsaved ? turns : null);
+    const action = () => this.save(this.lane.transcript.turns);
+    if (unsaved) notify("saving", "The latest changes to this chat are not saved yet.", { label: "Save", action });
+  }
+
+  /** Another version is shown. That is no change to the chat, unless another browser tab has made one meanwhile. */
+  saveView(turns) {
+    const stored = this.store.get(this.chat.id);
+    if (stored?.revision !== this.chat.revision) return this.save(turns);
+    this.chat = { ...stored, turns };
+    this.#attempt(() => this.store.put(this.chat), "this version will not be the one that opens", "saving");
   }
 
   save(turns, setup = this.chat.setup) {
@@ -70,12 +82,15 @@ export class ChatLibrary {
 
   #open(chat) {
     if (!chat) return;
+    const { own } = this.lane.setup;
+    // A chat from another app has no model or settings of ours.
+    if (chat.setup) this.lane.setup.adopt(chat.setup.model ? chat.setup : { ...own, ...chat.setup }, this.chat.setup);
     this.#show(chat);
-    if (chat.setup) this.lane.setup.restore(chat.setup);
   }
 
   #show(chat, turns = null) {
-    [this.chat, this.lane.asked, this.exchange.composer.refusal] = [chat, undefined, ""];
+    if (chat.id !== this.chat.id) this.lane.transcript.abandonEdit();
+    [this.chat, this.lane.asked, this.exchange.composer.refusal] = [chat, chat.setup, ""];
     notify("saving");
     this.exchange.undo.forget();
     this.lane.transcript.show(turns ?? chat.turns);
@@ -86,11 +101,13 @@ export class ChatLibrary {
   #catchUp() {
     const stored = this.store.get(this.chat.id);
     const behind = this.chat.revision && stored?.revision !== this.chat.revision;
-    if (behind && !this.unsaved && !this.lane.transcript.editing) this.#show(stored ?? newChat());
-    else this.#draw();
+    if (!behind || this.unsaved) this.#draw();
+    else if (stored && JSON.stringify(stored.setup) !== JSON.stringify(this.chat.setup)) this.#open(stored);
+    else this.#show(stored ?? newChat());
   }
 
   #mayLeave() {
+    this.save(this.lane.transcript.turns, this.lane.asked);
     return !this.unsaved || confirm("The latest changes to this chat are not saved. Leave it and lose them?");
   }
 

@@ -63,8 +63,11 @@ export function blindBattle(root) {
   function abandon() {
     const left = !over && battle;
     startAnew();
-    if (left)
-      exchange.undo.record(() => consult("resume", { battle: (battle = left) }), "Left the battle without a vote.");
+    if (left) offerBack(left, "Left the battle without a vote.");
+  }
+
+  function offerBack(token, message) {
+    exchange.undo.record(() => consult("resume", { battle: (battle = token) }), message);
   }
 
   /** Show the battle as the server answers with it. */
@@ -73,7 +76,10 @@ export function blindBattle(root) {
       [composer.refusal, outcome] = [answer.refusal, answer.outcome ?? null];
       over = Boolean(outcome || answer.over);
       if (answer.sides) for (const side of sides) side.transcript.show(answer.sides[side.name].map(drawn));
-      else if (!sides[0].transcript.turns.length) battle = null; // or a message would go to turns that are not shown
+      else if (!sides[0].transcript.turns.length) {
+        if (!over) offerBack(battle, "The battle could not be fetched.");
+        battle = null; // or a message would go to turns that are not shown
+      }
       exchange.refresh();
     };
     channel.run(name, data, { end });

@@ -54,11 +54,11 @@ export function sideBySide(root) {
   }));
 
   function newColumn(saved) {
-    const remove = (column) =>
-      replaceColumns(
-        columns.filter((other) => other !== column),
-        `Removed column ${column.name}.`,
-      );
+    const remove = (column) => {
+      const before = columns;
+      setColumns(columns.filter((other) => other !== column));
+      exchange.undo.record(() => setColumns(before), `Removed column ${column.name}.`);
+    };
     return new Column(saved, exchange, { changed: showSetups, remove });
   }
 
@@ -73,12 +73,6 @@ export function sideBySide(root) {
   function columnsFor({ setups = [], shared: settings, turns }) {
     while (setups.length < FEWEST) setups = [...setups, { ...settings, model: spareModel(setups) }];
     return setups.map((setup) => newColumn({ setup, turns }));
-  }
-
-  function replaceColumns(wanted, message) {
-    const before = columns;
-    setColumns(wanted);
-    if (message) exchange.undo.record(() => setColumns(before), message);
   }
 
   function setColumns(wanted) {
@@ -118,13 +112,17 @@ export function sideBySide(root) {
   composer.restore(work.draft);
   onShown(root, describe);
 
+  const untouched = JSON.stringify(columnsFor({}).map(({ setup }) => setup.own));
   return (given) =>
     channel.interrupt(() => {
-      link(null);
-      replaceColumns(
-        columnsFor(given),
-        columns.some(({ transcript }) => transcript.turns.length) && "Replaced the columns.",
-      );
-      composer.restore(given.prompt);
+      const [before, own, draft] = [columns, shared?.own, composer.text];
+      const hadWork =
+        draft ||
+        exchange.undo.past.length ||
+        before.some(({ transcript }) => transcript.turns.length) ||
+        JSON.stringify(before.map(({ setup }) => setup.own)) !== untouched;
+      const show = (wanted, settings, text) => (link(settings), setColumns(wanted), void (composer.text = text));
+      show(columnsFor(given), null, given.prompt || draft);
+      if (hadWork) exchange.undo.record(() => show(before, own, draft), "Replaced the columns.");
     });
 }

@@ -6,6 +6,7 @@ import { notify } from "./notices.js";
 export const LOST = "The connection was lost, so the request did not complete. Try again.";
 const LOGGED_OUT = "Your login has ended. Log in again to go on; your work is kept.";
 const SILENCE_MS = 30_000; // the server sends something every few seconds
+const SLOWEST_BYTES_PER_MS = 2; // of an upload, as in server/bodies.py
 const STOP_MS = 5000; // how long the server has to end a reply itself, with its last text and figures
 const HUB = "https://huggingface.co";
 
@@ -18,14 +19,16 @@ export async function call(name, data = {}, { update, abort = new AbortControlle
     signal: abort.signal,
     headers: { "Content-Type": "application/json", ...headers },
   };
-  const response = await fetch(`page/${name}`, options).catch(() => null);
+  const heard = (answer, patience = SILENCE_MS) => {
+    const silence = setTimeout(() => abort.abort(LOST), patience);
+    return answer.catch(() => null).finally(() => clearTimeout(silence));
+  };
+  const response = await heard(fetch(`page/${name}`, options), SILENCE_MS + body.length / SLOWEST_BYTES_PER_MS);
   if (response && !response.ok) return { refusal: await refusalOf(response) };
   const reader = response?.body.pipeThrough(new TextDecoderStream()).getReader();
   let [state, rest] = [null, ""];
   while (reader) {
-    const silence = setTimeout(() => abort.abort(LOST), SILENCE_MS);
-    const { value } = await reader.read().catch(() => ({}));
-    clearTimeout(silence);
+    const value = (await heard(reader.read()))?.value;
     if (value === undefined || abort.signal.aborted) break;
     const [before, events] = [state, (rest + value).split("\n\n")];
     rest = events.pop();

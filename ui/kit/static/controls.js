@@ -9,10 +9,20 @@ export function heard(view, name, value) {
 }
 
 addEventListener("input", ({ target }) => {
-  const [view, name] = target.closest('[id*="--"]')?.id.split("--") ?? [];
+  const [view, name] = controlOf(target);
   const value = target.matches('[type="number"], [type="range"]') ? target.valueAsNumber : target.value;
   if (name && !Number.isNaN(value)) heard(view, name, value); // NaN is a number half typed
 });
+
+// Gradio fills an emptied number box with its lowest value, and says nothing. The real value is shown again instead.
+addEventListener("focusout", ({ target }) => {
+  const [view, name] = controlOf(target);
+  if (name && target.type === "number") setTimeout(() => post(`${view} left`, name));
+});
+
+function controlOf(element) {
+  return element.closest?.('[id*="--"]')?.id.split("--") ?? [];
+}
 
 export function takeUpdates(view, names) {
   const updates = unsent.get(view) ?? {};
@@ -34,6 +44,12 @@ export class Controls {
       this.#inUse = name;
       set(name, value);
       this.#inUse = null;
+    });
+    receive(`${this.view} left`, (name) => {
+      const value = JSON.parse(this.#shown.get(`${name} value`) ?? "null");
+      this.#shown.delete(`${name} value`);
+      if (value !== null && !document.getElementById(`${this.view}--${name}`).contains(document.activeElement))
+        this.show({ [name]: { value } });
     });
   }
 

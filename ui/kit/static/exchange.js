@@ -6,7 +6,7 @@ import { Composer } from "./composer.js";
 import { nameOf, offer, openTab } from "./page.js";
 import { endedEarly } from "./transcript.js";
 import { Undo } from "./undo.js";
-import { addVersion, bare, switchVersion, withoutLast } from "./versions.js";
+import { addVersion, bare, switchVersion, versionCount, withoutLast } from "./versions.js";
 
 export class Exchange {
   undo = new Undo();
@@ -42,7 +42,7 @@ export class Exchange {
       undo: () => this.channel.interrupt(() => this.#takeBack(lane)),
       turnTo: (index, step) => this.#turnTo(lane, index, step),
       inspect(index) {
-        const { setup, turns, message, reply } = origin(lane, index);
+        const { setup, turns, message, reply } = origin(lane, index, offer.remote);
         openTab("playground", { setups: [setup], turn: { conversation: { turns }, message, prefix: reply.text } });
       },
       compare(index) {
@@ -50,6 +50,7 @@ export class Exchange {
         openTab("compare", { setups: [setup], shared: { ...setup, format: "" }, turns, prompt: message });
       },
       rescue: (text) => this.composer.restore(text),
+      undoable: (step, message) => this.undo.record(step, message),
       changed: () => this.view.changed(),
     };
   }
@@ -116,16 +117,23 @@ export class Exchange {
     const [{ turns }, draft] = [lane.transcript, this.composer.text];
     this.composer.restore(turns.at(-1).message);
     const filled = this.composer.text;
-    this.replace([[lane, withoutLast(turns)]], "Took back the last message.", () => {
-      if (this.composer.text === filled) this.composer.text = draft;
-    });
+    const left = withoutLast(turns);
+    const replies = versionCount(turns.at(-1)) - versionCount(left[turns.length - 1]);
+    this.replace(
+      [[lane, left]],
+      `Took back the last message${replies > 1 ? ` and its ${replies} replies` : ""}.`,
+      () => {
+        if (this.composer.text === filled) this.composer.text = draft;
+      },
+    );
     this.composer.focus();
   }
 
   #turnTo(lane, index, step) {
     if (this.channel.busy) return;
-    lane.transcript.show(switchVersion(lane.transcript.turns, index, step), { stay: true });
-    this.#settle({ refusal: "" });
+    const { turns } = lane.transcript;
+    lane.transcript.show(switchVersion(turns, index, step), { stay: true });
+    this.#settle({ refusal: "", turnedFrom: turns });
   }
 
   /** In each part's lane, the turn at `index` gets a reply to `message` that starts with any `prefix`. */
@@ -209,9 +217,10 @@ function hasWritten({ lane, prefix = "" }) {
   return lane.transcript.turns.at(-1).reply.text !== prefix;
 }
 
-/** What led to a reply: the turns before it, and the lane's setup with the model that wrote it, if that is on offer. */
-function origin({ setup, transcript: { turns } }, index) {
+/** What led to a reply: the turns before it, and the lane's last setup with the model that wrote it, if that can serve. */
+function origin({ setup, asked = setup.sent, transcript: { turns } }, index, unfit = []) {
   const { message, reply } = turns[index];
-  const own = offer.models.some(([id]) => id === reply.model) && { model: reply.model, format: reply.chat_format };
-  return { setup: { ...setup.sent, ...own }, turns: bare(turns.slice(0, index)), message, reply };
+  const serves = offer.models.some(([id]) => id === reply.model) && !unfit.includes(reply.model);
+  const writer = serves ? { model: reply.model, format: reply.chat_format } : { model: setup.model, format: "" };
+  return { setup: { ...asked, ...writer }, turns: bare(turns.slice(0, index)), message, reply };
 }

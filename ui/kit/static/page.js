@@ -34,8 +34,10 @@ export function nameOf(model) {
 
 /** Open a tab, whose view gets any `work` in its mail. */
 export async function openTab(tab, work) {
+  const button = `#tabs > .tab-wrapper [data-tab-id="${tab}"]`;
+  (await found(button)).click();
+  await found(`${button}[aria-selected="true"]`); // so that its notices are known as its own
   if (work) post(tab, work);
-  (await found(`#tabs > .tab-wrapper [data-tab-id="${tab}"]`)).click();
 }
 
 const leftOut = link.problems.length && ["Part of this link was left out.", ...link.problems].join("\n");

@@ -6,12 +6,11 @@ import { found, iconButton, morphContent, parseElement } from "./dom.js";
 import { notify } from "./notices.js";
 import { offer, onOffer, sliders } from "./page.js";
 import { READS_ALONE, Setup, UNSUPPORTED } from "./setup.js";
-import { Undo } from "./undo.js";
 
 /** Returns the setup, which is kept in `store`. A link takes `prompt()`. `changed` is not called before this returns. */
 export async function modelPanel(tab, { store, apply, prompt, changed }) {
   const [card, tools] = await Promise.all([".about", ".panel-tools"].map((part) => found(`#${tab}-tab ${part}`)));
-  const [controls, undo] = [new Controls(tab, apply), new Undo()];
+  const controls = new Controls(tab, apply);
   const setup = new Setup(store.get("setup"), () => (show(), changed()), { loads: true });
   let told = "";
 
@@ -48,11 +47,11 @@ export async function modelPanel(tab, { store, apply, prompt, changed }) {
   }
 
   const reset = parseElement(iconButton("reset", "Reset settings", { showLabel: true, icon: "retry" }));
-  tools.append(Object.assign(reset, { title: "Back to the model's defaults", onclick: () => setup.reset(undo) }));
+  tools.append(Object.assign(reset, { title: "Back to the model's defaults", onclick: () => setup.reset() }));
   copyLinkButton(tools, () => ({ tab, setups: [setup.sent], prompt: prompt() }));
   onOffer(show);
   setTimeout(() => {
-    controls.listen((name, value) => (undo.forget(), setup.set(name, value)));
+    controls.listen((name, value) => (setup.undo.forget(), setup.set(name, value)));
     setup.describe(); // of the model that a link has chosen by now, if any
   });
   return setup;

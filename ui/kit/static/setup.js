@@ -4,6 +4,7 @@ import { call } from "./channel.js";
 import { textElement } from "./dom.js";
 import { notify } from "./notices.js";
 import { offer, sliders } from "./page.js";
+import { Undo } from "./undo.js";
 
 export const UNSUPPORTED = "This model's server does not take it";
 export const READS_ALONE = "This model continues each message alone. It reads no system prompt and no earlier turn.";
@@ -12,6 +13,7 @@ const UNKNOWN = { formats: [], unsupported: [] };
 export class Setup {
   about = { ...UNKNOWN, card: "", defaults: {} };
   leader = null; // a setup whose settings stand in for this one's
+  undo = new Undo();
   #asking = null;
 
   /** `own` has the model, and only what the visitor set. With `loads`, choosing a model also loads it. */
@@ -66,14 +68,26 @@ export class Setup {
     this.changed();
   }
 
+  /** Take a setup from elsewhere. If that replaces settings which `saved` does not hold either, offer them back. */
+  adopt(own, saved) {
+    const before = this.own;
+    const lost = ([name, value]) => name !== "model" && value !== "" && value !== own[name] && value !== saved?.[name];
+    this.restore(own);
+    if (Object.entries(before).some(lost)) this.undo.record(() => this.restore(before), "Replaced your settings.");
+  }
+
   /** Back to the model's defaults. */
-  reset(undo) {
+  reset(undo = this.undo) {
     const { own } = this;
     this.restore({ system: own.system });
     undo.record(() => this.restore({ ...own, model: this.model, system: this.own.system }), "Reset the settings.");
   }
 
   /** A model's own defaults and facts are known once it has loaded, so ask again after a reply. */
+  refresh() {
+    if (!this.#asking) this.describe(false);
+  }
+
   async describe(load = this.loads) {
     this.#asking?.abort();
     const [abort, { model }] = [(this.#asking = new AbortController()), this];
@@ -86,6 +100,7 @@ export class Setup {
       this.changed();
     };
     const { refusal } = await call("describe", { model, load }, { update, abort });
+    if (this.#asking === abort) this.#asking = null;
     if (refusal && this.about.model !== model) {
       this.about = { ...this.about, card: textElement("p", "problem", refusal).outerHTML };
       this.changed();

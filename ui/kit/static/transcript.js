@@ -69,7 +69,7 @@ export class Transcript {
     }
     this.turns = turns;
     this.#following ||= !stay;
-    if (this.editing && this.#textOf(this.editing) !== this.editing.original) this.#abandonEdit();
+    if (this.editing && this.#textOf(this.editing) !== this.editing.original) this.abandonEdit();
     this.#draw();
     this.#fetchDrawings();
   }
@@ -114,7 +114,7 @@ export class Transcript {
   }
 
   #edit(index, of) {
-    this.#abandonEdit();
+    this.abandonEdit();
     const original = this.#textOf({ index, of });
     this.editing = { index, of, original, text: original };
     this.#showEditor();
@@ -123,7 +123,7 @@ export class Transcript {
   }
 
   /** What was typed goes to the message box. */
-  #abandonEdit() {
+  abandonEdit() {
     const { text, original } = this.editing ?? {};
     this.editing = null;
     if (text !== original) this.actions.rescue(text);
@@ -143,7 +143,17 @@ export class Transcript {
       this.actions.changed();
     };
     editor.editing = this.editing;
-    editor.onreset = () => (editor.remove(), keep(null));
+    editor.onreset = () => {
+      const { editing } = this;
+      editor.remove();
+      keep(null);
+      const reopen = () => {
+        this.abandonEdit();
+        this.editing = editing;
+        this.show(this.turns, { stay: true });
+      };
+      if (editing.text !== editing.original) this.actions.undoable(reopen, "Discarded your edit.");
+    };
     editor.onsubmit = (event) => (event.preventDefault(), this.actions.edit(this.editing));
     field.oninput = () => keep({ ...this.editing, text: field.value });
     field.onkeydown = (event) => {

@@ -15,6 +15,10 @@ function showing(turns, index, all, shown) {
   return [...turns.slice(0, index), turn, ...rest];
 }
 
+export function versionCount(turn) {
+  return turn ? 1 + (turn.earlier?.length ?? 0) + (turn.later?.length ?? 0) : 0;
+}
+
 export function switchVersion(turns, index, step) {
   const { all, shown } = versionsAt(turns, index);
   return all[shown + step] ? showing(turns, index, all, shown + step) : turns;

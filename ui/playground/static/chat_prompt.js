@@ -39,7 +39,7 @@ export async function start(root) {
   function useChat(chat) {
     if (!chat.turns.length) return (part(".note").textContent = "The Chat tab has no messages yet.");
     field.value = chat.draft || field.value;
-    setup.restore(chat.setup);
+    setup.adopt(chat.setup);
     refresh(bare(chat.turns));
   }
 

@@ -185,7 +185,7 @@ export async function start(root, { given: remoteNote, apply }) {
   post("playground setup", setup);
   receive("playground", ({ setups, shared, prompt, tokens, turn }) => {
     document.querySelector('#playground-views [data-tab-id="text"]').click();
-    setup.restore(setups[0] ?? shared);
+    setup.adopt(setups[0] ?? shared);
     if (tokens) run(true, unscored(tokens));
     else if (turn && !setup.remote) channel.interrupt(() => inspectTurn(turn));
     else if (prompt) replace({ tail: prompt });
