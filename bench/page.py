@@ -1,5 +1,6 @@
 """The Chat tab in Chromium: a long reply beside the library's rate, and the time to open a long chat."""
 
+import argparse
 import json
 import shutil
 import time
@@ -12,6 +13,7 @@ from playwright.sync_api import Page, sync_playwright
 from bench.contenders import STORY, Terrarium
 from bench.isolation import Isolated
 from bench.measures import Measure, in_turns
+from bench.report import machine, print_table
 from bench.serving import APP, MODEL, page_rate, running_app
 
 _TOKENS, _TURNS = 2000, 200
@@ -84,3 +86,15 @@ def _timed(page: Page, url: str, script: str) -> float:
     if script is _STREAM and f"{_TOKENS:,} tokens" not in str(page.locator(".reply .statistics").text_content()):
         raise SystemExit(f"The reply ended before {_TOKENS:,} tokens.")
     return float(seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    measures = in_the_browser(parser.parse_args().rounds)
+    print(machine(), end="\n\n")
+    print_table(["measure", "Terrarium", "reference", "ratio", "target", "met"], (each.cells() for each in measures))
+
+
+if __name__ == "__main__":
+    main()

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench import against_peers, families, page, serving
+from bench import against_peers, families, serving
 from bench.chart import chart
 from bench.measures import Measure
 from bench.report import machine, print_table
@@ -15,7 +15,6 @@ PARTS = {
     "itself": against_peers.against_itself,
     "families": families.against_limits,
     "server": serving.through_the_server,
-    "page": page.in_the_browser,
     "start": serving.start_up,
 }
 
