@@ -280,7 +280,7 @@ def test_on_a_phone_restore_is_in_sight_and_a_chat_opens_during_an_edit(serve, n
 def test_no_character_of_a_reply_vanishes_and_code_is_coloured(serve, new_visitor):
     url, colours = serve({"echo": Model(last_message)}), set()
     visitor = new_visitor().open(url)
-    for text in (r"C:\temp\*.txt", "/* a */ x; /* b */"):
+    for text in (r"C:\temp\*.txt", "/* a */ x; /* b */", "def f(s):\n    if s:\n\t\treturn s"):
         assert visitor.ask(text).inner_text() == text
     expect(visitor.ask("| a |\n|---|\n| 1 | extra |").get_by_role("cell")).to_have_text("1 | extra")
     visitor.ask("```python\nimport os\n```")

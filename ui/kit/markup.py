@@ -36,6 +36,7 @@ _CLOSER = re.compile(
     (?! {_LETTER} | -\d | (?<=/\*\*)/ | (?<!\*\*)/(?!\*) )  # nor in a*b, 2**-1, a/**/b or a*/""",
     re.VERBOSE,
 )
+_INDENT = re.compile(r"\n(\t[ \t]*| [ \t]+)")
 _CELL_BREAK = re.compile(r"`[^`]*`|\\\||(\|)")
 
 # Some Markdown takes quadratic time or memory, so parsing is metered, and a text past a bound is shown exactly.
@@ -82,6 +83,17 @@ def _keep_literal(state: StateInline, silent: bool) -> bool:
     match = _LITERAL.match(state.src, state.pos, state.posMax)
     if match:
         state.pending += "" if silent else match[0]
+        state.pos = match.end()
+    return bool(match)
+
+
+def _keep_indent(state: StateInline, silent: bool) -> bool:
+    """Small models write code without a fence, and a paragraph would drop its indentation."""
+    match = _INDENT.match(state.src, state.pos, state.posMax)
+    if match:
+        if not silent:
+            state.push("softbreak", "br", 0)
+            state.push("html_inline", "", 0).content = f'<span class="plain">{match[1]}</span>'
         state.pos = match.end()
     return bool(match)
 
@@ -160,6 +172,7 @@ def _parser() -> MarkdownIt:
     parser.block.ruler.before("table", "meter", _meter_blocks, {"alt": ["blockquote"]})
     parser.block.ruler.before("table", "literal", _literal_line)
     parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
+    parser.inline.ruler.before("newline", "indent", _keep_indent)
     parser.inline.ruler.at("escape", _keep_literal)
     parser.inline.ruler.at("emphasis", _emphasis)
     parser.inline.ruler2.after("balance_pairs", "unpair", _unpair_code)
