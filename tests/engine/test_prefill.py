@@ -239,7 +239,11 @@ def hosted(make, work):
         return threads.submit(asyncio.run, run()).result()
 
 
-@pytest.mark.parametrize("make", [lambda entry: parrot(), on_cluster, on_gpu], ids=["local", "cluster", "zerogpu"])
+@pytest.mark.parametrize(
+    "make",
+    [lambda entry: parrot(), pytest.param(on_cluster, marks=pytest.mark.slow), on_gpu],
+    ids=["local", "cluster", "zerogpu"],
+)
 def test_both_reach_the_model_wherever_it_is_hosted(make):
     if make is on_cluster:
         pytest.importorskip("engines.cluster.caller")  # which needs Ray
