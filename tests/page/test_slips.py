@@ -155,6 +155,20 @@ def test_a_duplicated_tab_has_the_current_work_and_then_its_own(visit):
     has_the_work(page)
 
 
+def test_a_discarded_tab_comes_back_with_its_work(serve, new_visitor):
+    visitor = new_visitor()
+    # A tab is discarded without this event.
+    visitor.page.add_init_script("addEventListener('pagehide', (event) => event.stopImmediatePropagation(), true)")
+    visitor.open(serve({"talker": (model := Talker())}))
+    model.endless = True
+    visitor.send("asked")
+    expect(visitor.replies).to_contain_text("R1;z")
+    visitor.box.fill("a draft")
+    visitor.page.reload()
+    expect(visitor.replies).to_contain_text("R1;z")
+    expect(visitor.box).to_have_value("a draft")
+
+
 def test_a_second_tab_that_only_watches_forks_nothing_and_follows_the_setup(visit):
     visitor = visit({"talker": (model := Talker())})
     visitor.ask("one")

@@ -71,11 +71,14 @@ class TurnRunner(Job):
 
         reserve = reply_reserve(info.context_length, sampling.max_tokens)
         messages = self._conversation.prompt_for(self.turn.message)
-        size = size_of(messages) + len(reply.text)
-        fit = await offload(lambda: fit_turn(engine, messages, reply.text, reserve, options), size)
+
+        def prepare() -> tuple[Fit, str]:
+            fit = fit_turn(engine, messages, reply.text, reserve, options)
+            return fit, _opened_reasoning(engine, fit, options)
+
+        fit, self._opening = await offload(prepare, size_of(messages) + len(reply.text))
         statistics.prompt_tokens, statistics.context_length = len(fit.prompt_ids), info.context_length
         statistics.dropped_messages, statistics.dropped_characters = fit.dropped_messages, fit.dropped_characters
-        self._opening = await offload(lambda: _opened_reasoning(engine, fit, options), size)
 
         # The call renders and encodes the prompt.
         start = partial(engine.astream, fit.messages, sampling, **options)

@@ -70,9 +70,13 @@ export function sideBySide(root) {
     );
   }
 
-  function columnsFor({ setups = [], shared: settings, turns }) {
+  function enough(setups, settings) {
     while (setups.length < FEWEST) setups = [...setups, { ...settings, model: spareModel(setups) }];
-    return setups.map((setup) => newColumn({ setup, turns }));
+    return setups;
+  }
+
+  function columnsFor({ setups = [], shared: settings, turns }) {
+    return enough(setups, settings).map((setup) => newColumn({ setup, turns }));
   }
 
   function setColumns(wanted) {
@@ -112,7 +116,7 @@ export function sideBySide(root) {
   composer.restore(work.draft);
   onShown(root, describe);
 
-  const untouched = JSON.stringify(columnsFor({}).map(({ setup }) => setup.own));
+  const untouched = JSON.stringify(enough([]));
   return (given) =>
     channel.interrupt(() => {
       const [before, own, draft] = [columns, shared?.own, composer.text];

@@ -64,19 +64,11 @@ export class Exchange {
   }
 
   retryAll() {
-    const last = (lane, { turns } = lane.transcript) => ({
-      lane,
-      index: turns.length - 1,
-      message: turns.at(-1)?.message,
-    });
-    this.channel.interrupt(() =>
-      this.#ask(
-        this.view
-          .lanes()
-          .map((lane) => last(lane))
-          .filter(({ index }) => index >= 0),
-      ),
-    );
+    const lastOf = (lane) => {
+      const { turns } = lane.transcript;
+      return turns.length ? { lane, index: turns.length - 1, message: turns.at(-1).message } : [];
+    };
+    this.channel.interrupt(() => this.#ask(this.view.lanes().flatMap(lastOf)));
   }
 
   /** Show other turns in these lanes, with a notice that offers the old ones back. */

@@ -1,6 +1,7 @@
 // One turn's elements, changed in place as its reply grows. transcript.js handles its buttons.
 
 import { iconButton, morph, morphContent, parseElement, textElement } from "./dom.js";
+import { versionCount } from "./versions.js";
 
 export const ENDINGS = {
   finished: "Finished",
@@ -72,11 +73,12 @@ export class ShownTurn {
     this.#blocks = blocks;
   }
 
-  #showPager({ earlier = [], later = [] }) {
-    const [previous, count, next] = this.#part(".versions").children;
-    this.#part(".versions").hidden = !(earlier.length + later.length);
-    count.textContent = `${earlier.length + 1}/${earlier.length + later.length + 1}`;
-    [previous.ariaDisabled, next.ariaDisabled] = [!earlier.length, !later.length]; // `disabled` would drop the focus
+  #showPager(turn) {
+    const [previous, label, next] = this.#part(".versions").children;
+    const [shown, count] = [(turn.earlier?.length ?? 0) + 1, versionCount(turn)];
+    this.#part(".versions").hidden = count === 1;
+    label.textContent = `${shown}/${count}`;
+    [previous.ariaDisabled, next.ariaDisabled] = [shown === 1, shown === count]; // `disabled` would drop the focus
   }
 
   #part(selector) {
