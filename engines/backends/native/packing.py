@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from engines.backends.native.integer_tiles import LINE_BYTES, PLANES, SCALE_BYTES
 from engines.backends.native.memory import address, aligned, round_up
 from engines.backends.native.target import PANEL
-from engines.backends.native.tiles import BLOCK_BYTES
 from engines.backends.quantize import GROUP, precision_of, quantize
 from engines.layers import Matrix
 
@@ -46,25 +46,39 @@ def groups(inputs: int) -> int:
 
 def _panel_bytes(matrix: Matrix, precision: str) -> int:
     if precision == "int8":
-        return groups(matrix.inputs) * BLOCK_BYTES
+        return groups(matrix.inputs) * (PANEL * GROUP + SCALE_BYTES)
     return PANEL * matrix.inputs * getattr(torch, precision).itemsize
 
 
+def slices(matrix: Matrix) -> list[slice]:
+    """Runs of its panels that are small enough to convert at a time."""
+    step = max(1, _SLICE // (PANEL * matrix.inputs))
+    return [slice(start, start + step) for start in range(0, panels(matrix), step)]
+
+
+def blocks_of(data: np.ndarray, matrix: Matrix) -> tuple[Tensor, Tensor]:
+    """Views of integer weights: bytes [panels, groups, turns, PLANES, line], and scales [panels, groups, PANEL]."""
+    shape = panels(matrix), groups(matrix.inputs)
+    planes, scales = torch.from_numpy(data).tensor_split([len(data) - shape[0] * shape[1] * SCALE_BYTES])
+    lines = planes.view(PLANES, *shape, -1, LINE_BYTES).permute(1, 2, 3, 0, 4)
+    return lines, scales.view(torch.bfloat16).view(*shape, PANEL)
+
+
 def _fill(packed: Packed, matrix: Matrix) -> None:
-    at_a_time = max(1, _SLICE // (PANEL * matrix.inputs))
-    targets = torch.from_numpy(packed.data).view(panels(matrix), -1).split(at_a_time)
-    for target, weight in zip(targets, matrix.take().split(at_a_time * PANEL), strict=True):
+    weights = matrix.take()
+    for run in slices(matrix):
+        weight = weights[run.start * PANEL : run.stop * PANEL]
         if missing := -len(weight) % PANEL:
             weight = torch.nn.functional.pad(weight, (0, 0, 0, missing))
         if packed.precision == "int8":
-            _fill_int8(target, weight)
+            _fill_int8(*(view[run] for view in blocks_of(packed.data, matrix)), weight)
         else:
-            lines = target.view(getattr(torch, packed.precision)).unflatten(1, (-1, PANEL))
-            lines.copy_(weight.unflatten(0, (-1, PANEL)).transpose(1, 2))
+            lines = torch.from_numpy(packed.data).view(getattr(torch, packed.precision)).view(panels(matrix), -1, PANEL)
+            lines[run] = weight.unflatten(0, (-1, PANEL)).transpose(1, 2)
 
 
-def _fill_int8(target: Tensor, weight: Tensor) -> None:
-    steps, scales = quantize(weight.contiguous())
-    # A pair of steps and a scale are both 16 bits, so a block is [GROUP / 2 + 1][PANEL] of those.
-    columns = torch.cat([steps.view(torch.int16), scales.view(torch.int16)[..., None]], dim=2).flatten(1)
-    target.view(torch.int16).unflatten(1, (-1, PANEL)).copy_(columns.unflatten(0, (-1, PANEL)).transpose(1, 2))
+def _fill_int8(lines: Tensor, scales: Tensor, weight: Tensor) -> None:
+    steps, own_scales = quantize(weight.contiguous())
+    pairs = steps.view(torch.int16).unflatten(0, (-1, PANEL)).movedim(1, -1)
+    lines.view(torch.int16).unflatten(4, (2, PANEL)).copy_(pairs.unflatten(2, (-1, PLANES, 2)))
+    scales.copy_(own_scales.unflatten(0, (-1, PANEL)).movedim(1, -1))

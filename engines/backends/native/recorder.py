@@ -75,9 +75,8 @@ class Recorder:
             raise WiringError(f"A table with {table.outputs} rows is looked up by {by}, which needs {needed}.")
         out, packed = self.program.value(table.inputs, self._rows), self._packed[table]
         key, item_bytes = records.TOKEN if by == "token" else records.POSITION, matrices.ITEM_BYTES[packed.precision]
-        self.program.emit_rowwise(
-            matrices.lookup, out.rows, out.width * _COSTLY, out, self._batch, key, packed.data, item_bytes
-        )
+        arguments = out, self._batch, key, packed.data, item_bytes, panels(table)
+        self.program.emit_rowwise(matrices.lookup, out.rows, out.width * _COSTLY, *arguments)
         return out
 
     def linear(self, x: Value, matrix: Matrix) -> Value:

@@ -1,8 +1,9 @@
-"""Kernels over packed matrices. A product's items are panels, so each thread reads one unbroken run of weights."""
+"""Kernels over packed matrices. A product's items are panels, so each thread reads unbroken runs of weights."""
 
 from numpy import float32
 
 from engines.backends.native.compiler import Kernel, Words, helper
+from engines.backends.native.integer_tiles import INT8_PIECE, LINE_BYTES, PLANE_PREFETCH_BYTES, PLANES, int8_tile
 from engines.backends.native.intrinsics import address_of, bits_of, float_from, floats, int8s, shift, uint16s, words
 from engines.backends.native.kernels import maths
 from engines.backends.native.kernels.records import (
@@ -17,8 +18,8 @@ from engines.backends.native.kernels.records import (
     field,
     row_of,
 )
-from engines.backends.native.target import CACHE_LINE, FLOAT_TILE, INT8_TILE, PANEL
-from engines.backends.native.tiles import BLOCK_BYTES, PREFETCH_BYTES, bfloat16_tile, float32_tile, int8_tile
+from engines.backends.native.target import FLOAT_TILE, INT8_TILE, PANEL
+from engines.backends.native.tiles import PREFETCH_BYTES, bfloat16_tile, float32_tile
 from engines.backends.quantize import GROUP
 
 #: Bytes a weight; it tells a kernel how a matrix is stored.
@@ -51,14 +52,15 @@ def quantize(task: Task, out: View, x: View, groups: int) -> None:
 @helper
 def _int8_rows(task: Task, out: View, x: View, weights: int, groups: int, first: int, end: int) -> None:
     """With several tiles, each fetches its share of the next panel, so that memory is never idle while they sum."""
-    size, tiles = groups * BLOCK_BYTES, (end - first + INT8_TILE - 1) // INT8_TILE
-    distance, share, pace = size if tiles > 1 else PREFETCH_BYTES, size // tiles, (CACHE_LINE + tiles - 1) // tiles
+    matrix, tiles = (weights, (out[WIDTH] + PANEL - 1) // PANEL, groups), (end - first + INT8_TILE - 1) // INT8_TILE
+    size, pace = groups * INT8_PIECE, INT8_PIECE // tiles
+    distance, share = size if tiles > 1 else PLANE_PREFETCH_BYTES, size // tiles
     for panel in range(task[FIRST], task[LAST]):
-        row, start = first, weights + panel * size
+        row = first
         for tile in range(tiles):
             rows = _tile_rows(end - row, INT8_TILE)
-            result, ahead = shift(row_of(out, row), panel * PANEL), start + distance + tile * share
-            int8_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, start, groups, ahead, pace)
+            result, fetch = shift(row_of(out, row), panel * PANEL), (distance + tile * share, pace)
+            int8_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, matrix, panel, fetch)
             row += rows
 
 
@@ -107,7 +109,7 @@ def float_product(task: Task, out: View, x: View, weights: int, item_bytes: int,
 
 
 @Kernel
-def lookup(task: Task, out: View, batch: Batch, key: int, weights: int, item_bytes: int) -> None:
+def lookup(task: Task, out: View, batch: Batch, key: int, weights: int, item_bytes: int, panels: int) -> None:
     """Read rows back out of the panels, so that a tied embedding is stored once. The items are rows."""
     width, groups = out[WIDTH], (out[WIDTH] + GROUP - 1) // GROUP
     for row in range(task[FIRST], task[LAST]):
@@ -119,6 +121,10 @@ def lookup(task: Task, out: View, batch: Batch, key: int, weights: int, item_byt
             elif item_bytes == 2:
                 result[index] = float_from(uint16s(weights)[(panel * width + index) * PANEL + lane] << 16)
             else:
-                block = weights + (panel * groups + index // GROUP) * BLOCK_BYTES
-                step = int8s(block)[(index % GROUP // 2 * PANEL + lane) * 2 + index % 2]
-                result[index] = float32(step) * float_from(uint16s(block + GROUP * PANEL)[lane] << 16)
+                block, plane = panel * groups + index // GROUP, panels * groups * INT8_PIECE
+                turn, number = divmod(index % GROUP // 4, PLANES)
+                line = int8s(weights + number * plane + block * INT8_PIECE + turn * LINE_BYTES)
+                step = line[(index % 4 // 2 * PANEL + lane) * 2 + index % 2]
+                result[index] = float32(step) * float_from(
+                    uint16s(weights + PLANES * plane)[block * PANEL + lane] << 16
+                )

@@ -1,0 +1,165 @@
+"""The inner loop of a product with integer weights: a few rows times one panel.
+
+A block is one panel's weights for one group of inputs, as lines that hold four bytes for each output. A core draws
+more from memory through several streams than through one, so a block's lines are dealt to planes. A matrix is
+[PLANES][panels][groups][turns] lines, and then [panels][groups][PANEL] scales in bfloat16.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from engines.backends.native.intrinsics import F32, I8, I16, I32, I64, call_llvm, emit_prefetch
+from engines.backends.native.target import CACHE_LINE, FEATURES, INT8_TILE, PANEL
+from engines.backends.native.vectors import (
+    FLOATS,
+    INT64,
+    INTEGER_SUMS,
+    SUMS,
+    for_each_row_count,
+    from_bfloat16,
+    load,
+    multiply_add,
+    pick,
+    pointer_at,
+    rows_of,
+    splat,
+    variables,
+)
+from engines.backends.quantize import GROUP
+
+PLANES, LINE_BYTES, SCALE_BYTES = 4, 4 * PANEL, 2 * PANEL
+#: A block's bytes in each plane.
+INT8_PIECE, INT4_PIECE = PANEL * GROUP // PLANES, PANEL * GROUP // 2 // PLANES
+PLANE_PREFETCH_BYTES = 512
+#: For 4-bit weights, a group of activations is its int8 steps, and then a float that is added to its sums.
+INT4_WORDS = GROUP // 4 + 1
+#: A step no larger than this lets a whole group's products with 4-bit weights be summed in int16.
+INT4_LARGEST_STEP = 63
+_SHORT_SUMS = ir.VectorType(I16, 2 * PANEL)
+
+
+def _pair_products(builder: Any, weights: Any, pair: Any) -> Any:
+    """Multiply int16 lanes and add neighbours, in the form that becomes `vpmaddwd`."""
+    wide = ir.VectorType(I32, 2 * PANEL)
+    repeated = builder.bitcast(splat(builder, pair), weights.type)
+    products = builder.mul(builder.sext(weights, wide), builder.sext(repeated, wide))
+    even, odd = (pick(builder, products, list(range(start, 2 * PANEL, 2))) for start in (0, 1))
+    return builder.add(even, odd)
+
+
+def _byte_products(builder: Any, unsigned: Any, signed: Any) -> Any:
+    """Multiply bytes and add neighbours, a register at a time: `vpmaddubsw`, which needs AVX2."""
+    name, size = ("avx512.pmaddubs.w.512", 64) if "avx512bw" in FEATURES else ("avx2.pmadd.ub.sw", 32)
+    parts = []
+    for start in range(0, LINE_BYTES, size):
+        operands = (pick(builder, vector, list(range(start, start + size))) for vector in (unsigned, signed))
+        parts.append(call_llvm(builder, f"llvm.x86.{name}", ir.VectorType(I16, size // 2), *operands))
+    while len(parts) > 1:
+        lanes = ir.VectorType(I32, 2 * parts[0].type.count)
+        parts = [*parts[2:], builder.shuffle_vector(parts[0], parts[1], lanes(list(range(lanes.count))))]
+    return parts[0]
+
+
+def _accumulate(builder: Any, total: Any, products: Any) -> None:
+    """The fence costs nothing. Without it LLVM takes all of a turn's products first, and runs out of registers."""
+    bits = builder.bitcast(builder.add(builder.load(total), products), SUMS)
+    bits = call_llvm(builder, f"llvm.arithmetic.fence.v{PANEL}f32", SUMS, bits)
+    builder.store(builder.bitcast(bits, products.type), total)
+
+
+def _add_int8_line(builder: Any, line: Any, steps: list[Any], totals: list[Any]) -> None:
+    """The line is [2 pairs of inputs][PANEL][2] int8, and the steps are int16."""
+    for half in range(2):
+        weights = builder.sext(load(builder, line, half * 2 * PANEL, ir.VectorType(I8, 2 * PANEL)), _SHORT_SUMS)
+        for row, total in zip(steps, totals, strict=True):
+            _accumulate(builder, total, _pair_products(builder, weights, load(builder, row, half, I32)))
+
+
+def _add_int4_line(builder: Any, line: Any, steps: list[Any], totals: list[Any]) -> None:
+    """The line is [PANEL][4] bytes. Their low halves are for four inputs, and their high halves for the next four."""
+    kind, words = ir.VectorType(I8, LINE_BYTES), load(builder, line, 0, INTEGER_SUMS)
+    for half in range(2):
+        weights = builder.and_(
+            builder.lshr(words, INTEGER_SUMS([4 * half] * PANEL)), INTEGER_SUMS([0x0F0F0F0F] * PANEL)
+        )
+        for row, total in zip(steps, totals, strict=True):
+            repeated = builder.bitcast(splat(builder, load(builder, row, half, I32)), kind)
+            _accumulate(builder, total, _byte_products(builder, builder.bitcast(weights, kind), repeated))
+
+
+def _int8_value(builder: Any, sums: Any, steps: Any) -> Any:
+    return builder.sitofp(sums, SUMS)
+
+
+def _int4_value(builder: Any, sums: Any, steps: Any) -> Any:
+    value = builder.sitofp(_pair_products(builder, sums, I32(0x0001_0001)), SUMS)
+    return builder.fadd(value, splat(builder, load(builder, steps, INT4_WORDS - 1, F32)))
+
+
+def _integer_tile(
+    piece: int, words: int, kind: Any, add_line: Callable[..., None], value_of: Callable[..., Any]
+) -> Any:
+    """A group of activations is `words` long, of which each line takes two. A group's sums have the type `kind`."""
+
+    def block_sums(builder: Any, block: Any, plane: Any, steps: list[Any], distance: Any) -> list[Any]:
+        totals = variables(builder, [kind(None)] * len(steps))
+        with cgutils.for_range(builder, I64(piece // LINE_BYTES)) as turn:
+            first_line = builder.gep(block, [builder.mul(turn.index, I64(LINE_BYTES))])
+            for number, line in enumerate(rows_of(builder, first_line, plane, PLANES)):
+                for offset in range(0, LINE_BYTES, CACHE_LINE):
+                    emit_prefetch(builder, line, builder.add(distance, I64(offset)))
+                word = builder.add(builder.mul(turn.index, I64(2 * PLANES)), I64(2 * number))
+                add_line(builder, line, [builder.gep(row, [word]) for row in steps], totals)
+        return [value_of(builder, builder.load(total), row) for total, row in zip(totals, steps, strict=True)]
+
+    @intrinsic
+    def tile(
+        typing: Any, out: Any, out_stride: Any, x: Any, x_stride: Any, rows: Any, matrix: Any, panel: Any, fetch: Any
+    ) -> Any:
+        """out[r, :PANEL] = x[r] · panel. A row of `x` is the words of all its groups, then a scale for each.
+
+        `matrix` is an address, with its numbers of panels and groups. `fetch` is how many bytes ahead to start
+        prefetching in each plane, and by how many to move on for each group.
+        """
+
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            out, out_stride, x, x_stride, rows, matrix, panel, fetch = arguments
+            (address, panels, groups), (ahead, pace) = (cgutils.unpack_tuple(builder, own) for own in (matrix, fetch))
+            weights, first = builder.inttoptr(address, I8.as_pointer()), builder.mul(panel, groups)
+            plane = builder.mul(builder.mul(panels, groups), I64(piece))
+            all_scales = builder.gep(weights, [builder.mul(plane, I64(PLANES))])
+
+            def emit(count: int) -> None:
+                inputs, sums = rows_of(builder, x, x_stride, count), variables(builder, [SUMS(None)] * count)
+                with cgutils.for_range(builder, groups) as group:
+                    number = builder.add(first, group.index)
+                    block = builder.gep(weights, [builder.mul(number, I64(piece))])
+                    steps = [builder.gep(row, [builder.mul(group.index, I64(words))]) for row in inputs]
+                    distance = builder.add(ahead, builder.mul(group.index, builder.sub(pace, I64(piece))))
+                    values = block_sums(builder, block, plane, steps, distance)
+
+                    bits = builder.gep(all_scales, [builder.mul(number, I64(SCALE_BYTES))])
+                    emit_prefetch(builder, bits, I64(PLANE_PREFETCH_BYTES))
+                    scales = from_bfloat16(builder, load(builder, bits, 0, ir.VectorType(I16, PANEL)))
+                    scale_at = builder.add(builder.mul(groups, I64(words)), group.index)
+                    for row, value, total in zip(inputs, values, sums, strict=True):
+                        both = builder.fmul(splat(builder, load(builder, row, scale_at, F32)), scales)
+                        builder.store(multiply_add(builder, value, both, builder.load(total)), total)
+                for row, total in zip(rows_of(builder, out, out_stride, count), sums, strict=True):
+                    builder.store(builder.load(total), pointer_at(builder, row, 0, SUMS), align=4)
+
+            for_each_row_count(builder, rows, INT8_TILE, emit)
+
+        triple, pair = types.UniTuple(INT64, 3), types.UniTuple(INT64, 2)
+        return types.void(FLOATS, INT64, FLOATS, INT64, INT64, triple, INT64, pair), lower
+
+    return tile
+
+
+int8_tile = _integer_tile(INT8_PIECE, GROUP // 2, INTEGER_SUMS, _add_int8_line, _int8_value)
+int4_tile = _integer_tile(INT4_PIECE, INT4_WORDS, _SHORT_SUMS, _add_int4_line, _int4_value)
