@@ -1,6 +1,7 @@
 """What the scheduler needs from a backend: sequences' state, and one step over a ragged batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -24,12 +25,26 @@ class State(Protocol):
         """An independent copy, cut back to `length`, which must be the whole unless the runner `rewinds`."""
 
 
+@dataclass
+class Shortlist:
+    """Says that only the `count` largest logits of a row matter, and of those only ones within `reach` of the largest.
+
+    A runner may then return upper bounds for the others. If it does, each step sets `floors` and `exact`.
+    """
+
+    count: int
+    reach: float
+    floors: Sequence[float] = ()  # for each of the segment's outputs: a logit that is at least this high is exact
+    exact: Callable[[int], np.ndarray] | None = None  # computes all the logits of one of those outputs
+
+
 class Segment(NamedTuple):
     """The next tokens of one sequence, whose state has room for them."""
 
     state: State
     ids: Sequence[int]
     outputs: int  # how many of the last tokens need logits
+    shortlist: Shortlist | None = None
 
 
 class Runner(Protocol):

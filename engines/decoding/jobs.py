@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from engines.decoding.guessing import MOST_GUESSES, Repeats
 from engines.decoding.sampler import Rank, Sampler, describe_tokens
 from engines.errors import EngineError
 from engines.protocol import Delta, FinishReason, Timings, TokenLogprob, Usage
-from engines.runner import State
+from engines.runner import Shortlist, State
 from engines.settings import Sampling
 from engines.text.call_reader import CallPlan
 from engines.text.prompts import EncodedPrompt
@@ -31,6 +32,7 @@ class Job(ABC):
     state: State  # given on admission
     room: int  # tokens for which memory is set aside, from admission on
     uses_prefixes = True
+    shortlist: Shortlist | None = None
 
     def __init__(self, ids: Sequence[int], logits_from: int) -> None:
         self.ids = list(ids)
@@ -103,14 +105,35 @@ class Generation(Job):
         self._prompt_logprobs: list[TokenLogprob] = []
         self._arrived = time.perf_counter()
         self._first_token_at = 0.0
+        self._repeats: Repeats | None = None
+        self._guessed: Sequence[int] = ()  # in the step under way
+        self._before_guesses: State | None = None
+        if not self._guard and settings.logprobs is None and settings.prompt_logprobs is None:
+            self.shortlist = self._sampler.shortlist()
+
+    def guesses(self) -> Iterator[tuple[int, float]]:
+        """What may follow its last token, as far as its limits and its memory go."""
+        if not self._written:
+            return iter(())
+        self._repeats = self._repeats or Repeats(self.ids)
+        room = min(self.room, self._slide.window) if self._slide else self.room
+        return self._repeats.guesses(min(MOST_GUESSES, self._most - self._written - 1, room - len(self.ids)))
+
+    def expect(self, guessed: Sequence[int], *, rewinds: bool) -> None:
+        """The next step will run these after its last token."""
+        self._guessed, self._before_guesses = guessed, None if rewinds else self.state.fork(self.state.length)
 
     def restart(self) -> None:
+        self._guessed, self._before_guesses = (), None
         if self._written:
             self.logits_from = len(self.ids) - 1
         elif self._settings.prompt_logprobs is not None:
             self.logits_from = len(self._prompt_logprobs)
 
     def accept(self, logits: np.ndarray) -> None:
+        if self._guessed:
+            self._check_guesses(logits)
+            return
         if self._settings.prompt_logprobs is not None:
             following = self.ids[self.state.length - len(logits) + 1 : self.state.length + 1]
             self._prompt_logprobs += self._describe(logits, following, self._settings.prompt_logprobs)
@@ -120,9 +143,27 @@ class Generation(Job):
     def fail(self, error: EngineError) -> None:
         self._deliver(error)
 
-    def _write(self, row: np.ndarray) -> None:
+    def _check_guesses(self, logits: np.ndarray) -> None:
+        """Each row is of use only if the tokens drawn before it are those that were guessed."""
+        guessed, before, self._guessed, self._before_guesses = self._guessed, self._before_guesses, (), None
+        for output, row in enumerate(logits):
+            goes_on = self._write(row, output)
+            if output == len(guessed):
+                return
+            if not goes_on or self.ids[-1] != guessed[output]:
+                break
+        if before is None:
+            self.state.length -= len(guessed) - output
+        elif goes_on:  # the next step runs the tokens since then again
+            self.state, self.logits_from = before, len(self.ids) - 1
+        else:
+            self.state, self.ids = before, self.ids[: before.length]
+
+    def _write(self, row: np.ndarray, output: int = 0) -> bool:
+        """Returns whether the reply goes on."""
         alternatives, guard = self._settings.logprobs, self._guard
-        token = self._sampler.pick(row if alternatives is None else row.copy(), guard.allowed() if guard else None)
+        allowed = guard.allowed() if guard else None
+        token = self._sampler.pick(row if alternatives is None else row.copy(), allowed, self.shortlist, output)
         logprobs = () if alternatives is None else tuple(self._describe([row], [token], alternatives))
         self._first_token_at = self._first_token_at or time.perf_counter()
 
@@ -147,9 +188,12 @@ class Generation(Job):
         self._prompt_logprobs.clear()
         if reason:
             self._deliver(None)
+        return not reason
 
     def _append(self, token: int) -> None:
         self.ids.append(token)
+        if self._repeats:
+            self._repeats.add(token)
         if self._slide and len(self.ids) > self._slide.window:
             del self.ids[0]
             self.state, self.logits_from, self.uses_prefixes = self._slide.new_state(), len(self.ids) - 1, False

@@ -11,11 +11,14 @@ import numpy as np
 from engines.decoding.dry import Dry, TokenBytes
 from engines.errors import GenerationError
 from engines.protocol import TokenLogprob
+from engines.runner import Shortlist
 from engines.settings import Sampling
 
 Rank = Callable[[np.ndarray, int], np.ndarray]
 _COLDEST = 1e-6  # a lower temperature is greedy, and would overflow
 _BLOCK = 256
+_NEGLIGIBLE = 24 * math.log(2)  # nats below the likeliest token, where float32 can no longer add a weight to its
+_ROUNDING = 0.01  # a shortlist reaches this much further than is needed
 
 
 class Sampler:
@@ -45,19 +48,36 @@ class Sampler:
         # Made at the first token, since that reads the prompt and a job may be made on an event loop.
         uses_dry = settings.dry_multiplier and settings.dry_penalty_last_n != 0
         self._dry = cache(partial(Dry, settings, prompt, vocab_size, token_bytes)) if uses_dry else None
+        self._greedy = self._temperature < _COLDEST
+        self._reach = 0.0 if self._greedy else _NEGLIGIBLE * self._temperature
 
-    def pick(self, logits: np.ndarray, allowed: np.ndarray | None = None) -> int:
-        """Choose the next token. The logits are changed."""
+    def shortlist(self) -> Shortlist | None:
+        """The logits that a draw needs. None: all, for lack of a top-k or since a setting may raise any of them."""
+        count = 1 if self._greedy else self._top_k
+        lowerings = self._repetition - 1, self._presence, self._frequency, *(-bias for bias in self._bias.values())
+        if not count or min(lowerings) < 0:
+            return None
+        if any(lowerings) or self._dry:  # tokens from further down take the places of those that are lowered
+            return Shortlist(2 * count + 16, math.inf)
+        return Shortlist(count, self._reach + _ROUNDING)
+
+    def pick(
+        self, logits: np.ndarray, allowed: np.ndarray | None = None, shortlist: Shortlist | None = None, output: int = 0
+    ) -> int:
+        """Choose the next token. The logits are changed. With a `shortlist`, they are that `output` of its step."""
         logits = logits[: self._vocab_size]
         self._adjust(logits)
         if allowed is not None:
             logits[~allowed] = -np.inf
-        greedy = self._temperature < _COLDEST
-        ids = self._rank(logits, 1 if greedy else self._top_k or 1)
-        token = int(ids[0])
-        if not math.isfinite(best := float(logits[token])):
+        ids = self._rank(logits, 1 if self._greedy else self._top_k or 1)
+        best = logits.item(token := ids.item(0))
+        if shortlist and shortlist.exact:
+            lowest_needed = max(logits.item(ids.item(-1)), best - self._reach)
+            if not lowest_needed >= shortlist.floors[output]:  # so it may be a mere bound
+                return self.pick(shortlist.exact(output), allowed)
+        if not math.isfinite(best):
             raise not_finite()
-        if not greedy:
+        if not self._greedy:
             token = self._draw_among(logits, ids, best) if self._top_k else self._draw_from_all(logits, best)
         self._counts[token] += 1
         if self._dry:

@@ -4,8 +4,10 @@ import logging
 import sys
 import threading
 from collections import deque
+from typing import cast
 
-from engines.decoding.jobs import Job
+from engines.decoding.guessing import MOST_GUESSES, choose_guesses
+from engines.decoding.jobs import Generation, Job
 from engines.decoding.loop import SHARED_LOOP, ComputeLoop
 from engines.decoding.prefix_cache import PrefixCache
 from engines.decoding.state_budget import Footprint, StateBudget, is_long
@@ -35,10 +37,14 @@ class Scheduler:
         loop: ComputeLoop = SHARED_LOOP,
         cache_memory: int = sys.maxsize,
         footprint: Footprint = _WEIGHTLESS,
+        guessing: bool = False,
     ) -> None:
-        """`cache_memory` bounds running sequences and the prefix cache together."""
+        """`cache_memory` bounds running sequences and the prefix cache together.
+
+        `guessing` needs a runner whose rows do not depend on their step, and whose History is cut back by its `length`.
+        """
         self._runner: Runner | None = runner
-        self.chunk, self.loop, self._batched = chunk, loop, batched
+        self.chunk, self.loop, self._batched, self.guessing = chunk, loop, batched, guessing
         self.prefixes = PrefixCache(prefix_budget, runner.rewinds)
         self.memory = StateBudget(cache_memory, footprint, self.prefixes)
         self._rewinds = runner.rewinds
@@ -72,7 +78,7 @@ class Scheduler:
             self.waiting.extend(jobs)
 
     def step(self, *, shared: bool = False) -> None:
-        """Run a chunk of prefill and one token of every reply in progress. `shared`: other models wait meanwhile."""
+        """Run a chunk of prefill and a token or more of every reply. `shared`: other models wait meanwhile."""
         with self._stepping:
             self._steps, self._thread = self._steps + 1, threading.get_ident()
             try:
@@ -177,23 +183,32 @@ class Scheduler:
                 room -= count
                 # To the back, so that a long prompt takes turns with short ones.
                 self.running = [other for other in self.running if other is not job] + [job]
+        guesses = self._guess(decoding) if self.guessing and not prefilling else {}
         batch = []
         for job, count in chosen:
-            start = job.state.length
+            start, guessed = job.state.length, guesses.get(job, [])
             try:
                 if self._takes_snapshot(job) and start == job.prompt_length - 1:
                     self.memory.keep(job.ids, job.state.fork(start))
-                job.state.reserve(start + count)
+                if guessed:
+                    cast(Generation, job).expect(guessed, rewinds=self._rewinds)
+                job.state.reserve(start + count + len(guessed))
             except Exception as error:
                 self._fail([job], error)
                 continue
-            outputs = max(0, start + count - max(start, job.logits_from))
-            batch.append((job, Segment(job.state, job.ids[start : start + count], outputs)))
+            outputs = max(0, start + count - max(start, job.logits_from)) + len(guessed)
+            batch.append((job, Segment(job.state, job.ids[start : start + count] + guessed, outputs, job.shortlist)))
         return batch
+
+    def _guess(self, decoding: list[Job]) -> dict[Job, list[int]]:
+        if not 0 < len(decoding) <= MOST_GUESSES:
+            return {}
+        offers = [job.guesses() if isinstance(job, Generation) else iter(()) for job in decoding]
+        return dict(zip(decoding, choose_guesses(offers, rewinds=self._rewinds), strict=True))
 
     def _takes_snapshot(self, job: Job) -> bool:
         """Carry cannot be rewound for a retry, so it is saved just before the prompt's last token."""
-        return not self._rewinds and job.uses_prefixes
+        return not self._rewinds and job.uses_prefixes and len(job.ids) == job.prompt_length
 
     def _run(self, batch: list[tuple[Job, Segment]]) -> None:
         try:
@@ -202,7 +217,7 @@ class Scheduler:
             self._find_culprit(batch, error)
             return
         row = 0
-        for job, (_, _, outputs) in batch:
+        for job, (_, _, outputs, _) in batch:
             if outputs:
                 row += outputs
                 try:

@@ -23,7 +23,8 @@ class SplitTable:
     select: Linear
 
     def __call__(self, ops: Ops, x: Rows) -> Rows:
-        return ops.add(ops.linear(x, self.quiet), ops.linear(self.select(ops, x), self.loud))
+        loud = ops.linear(self.select(ops, x), self.loud)  # first: a shortlist repeats what follows the large product
+        return ops.add(ops.linear(x, self.quiet), loud)
 
 
 @dataclass

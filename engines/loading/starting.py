@@ -73,7 +73,8 @@ class Starter:
                 f"{self.name} needs {footprint.of(1):,} bytes for the shortest conversation, "
                 f"but its cache memory is {cache:,}. Raise --cache-memory."
             )
-        scheduler = Scheduler(runner, prefix_budget=cache, cache_memory=cache, footprint=footprint)
+        guessing = placement.backend == "native"  # on torch, a row's last bits depend on the other rows
+        scheduler = Scheduler(runner, prefix_budget=cache, cache_memory=cache, footprint=footprint, guessing=guessing)
         details: dict[str, Any] = {"device": str(placement.device), "precision": placement.precision}
         details |= {"backend": placement.backend, "parameters": parameters, "memory_bytes": size}
         details["capabilities"] = (*_CAPABILITIES, "prefix_reuse")

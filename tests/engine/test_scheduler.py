@@ -123,7 +123,7 @@ def test_a_step_that_one_sequence_breaks_fails_that_one_alone(monkeypatch):
 
     def step_or_fail(segments):
         logits = run(segments)  # so that every state has moved on
-        return 1 / 0 if any(list(ids) == [poison] * 3 for _, ids, _ in segments) else logits
+        return 1 / 0 if any(list(ids) == [poison] * 3 for _, ids, *_ in segments) else logits
 
     monkeypatch.setattr(engine.scheduler.runner, "step", step_or_fail)
     sound = Client(engine, want["prompt"], temperature=0, repetition_penalty=1.0, max_tokens=24)

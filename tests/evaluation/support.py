@@ -93,7 +93,7 @@ class Hasher(ScriptedRunner):
 
     def step(self, segments):
         rows, self.widest = [], max(self.widest, len(segments))
-        for state, ids, outputs in segments:
+        for state, ids, outputs, _ in segments:
             state.ids += ids
             state.length, self.rows = len(state.ids), self.rows + len(ids)
             rows += [self.logprobs(state.ids[:end]) for end in range(state.length - outputs + 1, state.length + 1)]

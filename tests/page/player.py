@@ -29,7 +29,7 @@ class Corpus(ScriptedRunner):
         self.steps += 1
         time.sleep(self.seconds_per_step)
         rows = []
-        for state, ids, outputs in segments:
+        for state, ids, outputs, _ in segments:
             state.ids += ids
             state.length += len(ids)
             rows += [self._after(tuple(state.ids[: state.length - back])) for back in reversed(range(outputs))]

@@ -66,7 +66,7 @@ class ScriptedRunner:
         self.steps += 1
         time.sleep(self.seconds_per_step)
         rows = []
-        for state, ids, outputs in segments:
+        for state, ids, outputs, _ in segments:
             state.ids += ids
             state.length += len(ids)
             if outputs:

@@ -67,7 +67,7 @@ class GraphRunner(TorchRunner):
         self.graphs = graphs
 
     def _advance(self, segments: Sequence[Segment]) -> Tensor:
-        tokens = {cast(TorchState, state): ids[0] for state, ids, _ in segments if len(ids) == 1}
+        tokens = {cast(TorchState, state): ids[0] for state, ids, *_ in segments if len(ids) == 1}
         logits: dict[object, Tensor] = {}
         if self.graphs and tokens and (bucket := self.graphs.slots.bucket_for(states := list(tokens))):
             logits.update(zip(states, self.graphs.run(bucket, states, list(tokens.values())), strict=True))
@@ -76,7 +76,7 @@ class GraphRunner(TorchRunner):
                 cast(TorchState, segment.state).leave()
             pieces = super()._advance(rest).split([segment.outputs for segment in rest])
             logits.update(zip([segment.state for segment in rest], pieces, strict=True))
-        return torch.cat([logits[state][:outputs] for state, _, outputs in segments])
+        return torch.cat([logits[state][:outputs] for state, _, outputs, _ in segments])
 
     def _check(self, graphs: Graphs) -> None:
         """Run a few short texts eagerly, and then their last tokens in every row of every bucket."""

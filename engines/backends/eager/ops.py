@@ -99,6 +99,6 @@ class TorchOps(RowOps):
     def _sequences(self, part: StatePart) -> Iterator[tuple[slice, int, Tensor]]:
         """For each sequence: its rows in the step, the position of the first, and its storage for `part`."""
         row = 0
-        for state, ids, _ in self._segments:
+        for state, ids, *_ in self._segments:
             yield slice(row, row + len(ids)), state.length, cast(TorchState, state).tensors[part]
             row += len(ids)

@@ -50,7 +50,7 @@ class TorchRunner:
         hidden = self._network.hidden(ops)
         wanted: list[int] = []
         end = 0
-        for state, ids, outputs in segments:
+        for state, ids, outputs, _ in segments:
             state.length += len(ids)
             end += len(ids)
             wanted += range(end - outputs, end)

@@ -2,9 +2,9 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,6 +37,13 @@ class Value:
     buffer: _Buffer | None = None
     quantized: "Value | None" = None
 
+    @property
+    def array(self) -> np.ndarray:
+        """[MAX_ROWS, width], to read after a step."""
+        assert self.buffer is not None
+        start = (self.address - address(self.buffer.array)) // 4
+        return self.buffer.array.reshape(MAX_ROWS, -1)[:, start : start + self.width]
+
 
 Argument = Value | np.ndarray | tuple[int, ...] | float | int
 
@@ -46,7 +53,7 @@ def float_bits(number: float) -> int:
 
 
 @dataclass
-class _Operation:
+class Operation:
     """What the threads share out at one time."""
 
     rows: int
@@ -59,7 +66,7 @@ class _Operation:
 
 class Program:
     def __init__(self) -> None:
-        self._operations: list[_Operation] = []
+        self._operations: list[Operation] = []
         self._free: defaultdict[int, list[np.ndarray]] = defaultdict(list)
         self._kept: list[object] = []  # everything whose address is in the table
         self._used_in_loop: set[int] = set()
@@ -90,7 +97,7 @@ class Program:
         self, kernel: Kernel, rows: int, work: int, *arguments: Argument, items: int = 0, per_row: int = 1
     ) -> None:
         """Add a call. It has `items` items if given, else `per_row` for each row; `work` is a row's cost."""
-        self._operations.append(_Operation(rows, items, 0 if items else per_row, work, [self._call(kernel, arguments)]))
+        self._operations.append(Operation(rows, items, 0 if items else per_row, work, [self._call(kernel, arguments)]))
 
     def emit_rowwise(self, kernel: Kernel, rows: int, work: int, *arguments: Argument) -> None:
         """Add a call in which no row touches another's numbers. Neighbours of this kind become one operation."""
@@ -108,14 +115,28 @@ class Program:
         start, self._used_in_loop = len(self._operations), set()
         yield
         calls = sum(len(operation.calls) for operation in self._operations[start:])
-        self._operations.append(_Operation(rows, 0, 0, 0, [[REPEAT, calls]]))
+        self._operations.append(Operation(rows, 0, 0, 0, [[REPEAT, calls]]))
 
-    def finish(self) -> int:
-        """The address of the finished table."""
-        calls = sum(len(operation.calls) for operation in self._operations)
+    def mark(self) -> int:
+        """The place of the next operation. From there on no older buffer is reused, so that part can run again."""
+        self._free = defaultdict(list)
+        return len(self._operations)
+
+    def take(self, start: int) -> list[Operation]:
+        """Remove the operations from a mark on."""
+        taken, self._operations[start:] = self._operations[start:], []
+        return taken
+
+    def extend(self, operations: Iterable[Operation], rows: Mapping[int, int] = {}) -> None:
+        """Add copies. `rows` maps the addresses of row counts to those that the copies read instead."""
+        self._operations += [replace(old, rows=rows.get(old.rows, old.rows), rowwise=False) for old in operations]
+
+    def finish(self, start: int = 0) -> int:
+        """The address of a finished table, of the operations from a mark on."""
+        calls = sum(len(operation.calls) for operation in self._operations[start:])
         table = self.keep(aligned((calls + 1) * INSTRUCTION_WORDS, np.int64))
         instructions = iter(table.reshape(calls + 1, -1))
-        for operation in self._operations:
+        for operation in self._operations[start:]:
             sizes = [operation.rows, operation.items, operation.per_row, operation.work, len(operation.calls)]
             for kernel, *arguments in operation.calls:
                 words = [kernel, *sizes, *arguments]

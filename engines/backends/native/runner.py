@@ -1,23 +1,29 @@
 """Packs and records a network, then steps it. A step calls neither torch nor anything that gives up the GIL twice."""
 
 import ctypes
+import math
 from array import array
 from collections.abc import Sequence
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from engines.backends.native.kernels import ranking
+from engines.backends.native.kernels.ranking import MOST_RANKED
 from engines.backends.native.kernels.records import BATCH_FIELDS
+from engines.backends.native.kernels.shortlist import COUNT, FLOOR, REACH, REQUEST_FIELDS
 from engines.backends.native.memory import address
-from engines.backends.native.packing import pack_all
-from engines.backends.native.recorder import Recorder
+from engines.backends.native.packing import pack_all, panels
+from engines.backends.native.shortlisting import HeadProduct, ShortlistRecorder
 from engines.backends.native.state import NativeState
 from engines.backends.native.team import team
 from engines.layers import Matrix, Wiring, parts_of
-from engines.runner import MAX_ROWS, Segment, rank
+from engines.runner import MAX_ROWS, Segment, Shortlist, rank
 
-_MOST_RANKED = 256  # an insertion sort loses to NumPy past this
+_PANELS_FOR_EACH_RANK = 8  # a longer shortlist would score too much of the head
+_SAMPLE_TOKENS, _SAMPLE_CHUNK = 40, 8  # in small chunks, so that few rows of the buffers become resident
+_MOST_SCORED, _LEAST_BOUNDED = 0.25, 0.99  # shares of the logits
 
 
 class NativeRunner:
@@ -25,48 +31,97 @@ class NativeRunner:
         self._team, self._context_length = team(), context_length
         self._batch = array("q", bytes(8 * MAX_ROWS * BATCH_FIELDS))
         self._wanted = array("q", bytes(8 * MAX_ROWS))
-        self._counts = array("q", [0, 0])  # rows in the step; rows that need logits
+        self._counts = array("q", [0, 0, 0])  # rows in the step; rows with shortlists; all rows that need logits
         batch, wanted, counts = (words.buffer_info()[0] for words in (self._batch, self._wanted, self._counts))
 
         packed = pack_all([part for part in parts_of(network) if isinstance(part, Matrix)], precision)
-        cache_bytes = 4 if precision == "float32" else 2
-        recorder = Recorder(packed, batch, counts, context_length, network.vocab_size, cache_bytes, self._team.size)
-        logits = network.logits(recorder, recorder.gather(network.hidden(recorder), wanted, counts + 8))
+        sizes = context_length, network.vocab_size, 4 if precision == "float32" else 2, self._team.size
+        recorder = ShortlistRecorder(packed, batch, counts, *sizes)
+        hidden, head_start = network.hidden(recorder), recorder.program.mark()
+        self._logits = recorder.head(network, recorder.gather(hidden, wanted, counts + 16)).array
         self._program, self._layout = recorder.program, recorder.layout
-        self._entry = self._program.finish()
-        self._logits = logits.buffer.array.reshape(MAX_ROWS, -1)[:, : logits.width]
+        self._entry, self._head_entry = self._program.finish(), self._program.finish(head_start)
         self.rewinds = not self._layout.carry_bytes
 
         # A PYFUNCTYPE call keeps the GIL; getting it back could take longer than the ranking.
         self._rank = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 5)(ranking.rank.address)
-        self._ranked = np.zeros(_MOST_RANKED, np.int64), np.zeros(_MOST_RANKED, np.float32)
+        self._ranked = np.zeros(MOST_RANKED, np.int64), np.zeros(MOST_RANKED, np.float32)
         self._ranked_addresses = [address(buffer) for buffer in self._ranked]
+
+        self.longest_shortlist = 0
+        if product := recorder.product:
+            self._requests = product.requests.data
+            self.longest_shortlist = min(MOST_RANKED, panels(product.matrix) // _PANELS_FOR_EACH_RANK)
+            if not self._fit_rough_head(product):
+                self.longest_shortlist = 0
 
     def new_state(self) -> NativeState:
         return NativeState(self._layout)
 
     def step(self, segments: Sequence[Segment]) -> np.ndarray:
         records: list[int] = []
-        wanted: list[int] = []
+        listed: list[int] = []
+        whole: list[int] = []
+        served: list[tuple[Shortlist, int, int]] = []
         rows = 0
-        for segment in segments:
-            state, count = cast(NativeState, segment.state), len(segment.ids)
-            if rows + count > MAX_ROWS or state.length + count > self._context_length:
+        for state, ids, outputs, shortlist in cast(Sequence[tuple[NativeState, Any, int, Shortlist]], segments):
+            rows += len(ids)
+            if rows > MAX_ROWS or state.length + len(ids) > self._context_length:
                 raise ValueError("A step has too many rows, or runs past the context.")
             pages = state.page_table_address
-            for position, token in enumerate(segment.ids, state.length):
+            for position, token in enumerate(ids, state.length):
                 records += token, position, pages, state.carry_address
-            state.length += count
-            rows += count
-            wanted += range(rows - segment.outputs, rows)
+            state.length += len(ids)
+            if shortlist and shortlist.count <= self.longest_shortlist:
+                served.append((shortlist, len(listed), outputs))
+                for row in range(rows - outputs, rows):
+                    at = len(listed) * REQUEST_FIELDS
+                    self._requests[at + COUNT], self._requests[at + REACH] = shortlist.count, shortlist.reach
+                    listed.append(row)
+            else:
+                whole += range(rows - outputs, rows)
+        wanted = listed + whole
         self._batch[: len(records)] = array("q", records)
         self._wanted[: len(wanted)] = array("q", wanted)
-        self._counts[0], self._counts[1] = rows, len(wanted)
+        self._counts[0], self._counts[1], self._counts[2] = rows, len(listed), len(wanted)
         self._team.run(self._entry)
+        for shortlist, first, outputs in served:
+            shortlist.floors = self._requests[first * REQUEST_FIELDS + FLOOR :: REQUEST_FIELDS][:outputs].tolist()
+            shortlist.exact = partial(self._exact_logits, listed[first:])
+        if listed and whole and whole[0] < listed[-1]:
+            return self._logits[np.argsort(wanted)]
         return self._logits[: len(wanted)]
 
     def rank(self, logits: np.ndarray, count: int) -> np.ndarray:
-        if count > _MOST_RANKED:
+        if count > MOST_RANKED:
             return rank(logits, count)
         self._rank(address(logits), len(logits), *self._ranked_addresses, count)
         return self._ranked[0][:count].copy()
+
+    def _exact_logits(self, rows: list[int], output: int) -> np.ndarray:
+        """Run the whole head on one row of the last step, and leave that step's logits as they are."""
+        kept = self._logits[0].copy()
+        self._wanted[0], self._counts[1], self._counts[2] = rows[output], 0, 1
+        self._team.run(self._head_entry)
+        exact, self._logits[0] = self._logits[0].copy(), kept
+        return exact
+
+    def _fit_rough_head(self, product: HeadProduct) -> bool:
+        """Returns whether shortlists are right and short. They are not if, say, a softmax follows the product."""
+        tokens = np.random.default_rng(0).integers(self._logits.shape[1], size=_SAMPLE_TOKENS + _SAMPLE_CHUNK)
+        probe, sample = (ids[: self._context_length].tolist() for ids in np.split(tokens, [_SAMPLE_CHUNK]))
+
+        def run(state: NativeState, ids: list[int], shortlist: Shortlist | None = None) -> np.ndarray:
+            state.reserve(state.length + len(ids))
+            return self.step([Segment(state, ids, len(ids), shortlist)])
+
+        state, inputs = self.new_state(), []
+        for start in range(0, len(sample), _SAMPLE_CHUNK):
+            inputs.append(product.x.array[: len(run(state, sample[start : start + _SAMPLE_CHUNK]))].copy())
+        product.rough.fit(np.concatenate(inputs)[1:])  # a text's first position is like no other
+
+        shortlist = Shortlist(10, math.inf)
+        exact, bounds = run(self.new_state(), probe).copy(), run(self.new_state(), probe, shortlist)
+        scored, promised = bounds == exact, bounds >= np.array(shortlist.floors)[:, None]
+        is_right = scored[promised].all() and (bounds >= exact).mean() >= _LEAST_BOUNDED
+        return bool(is_right and scored.mean() <= _MOST_SCORED)

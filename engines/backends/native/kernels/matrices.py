@@ -29,7 +29,7 @@ _TINY = float32(1e-30)
 
 
 @helper
-def _tile_rows(remaining: int, most: int) -> int:
+def tile_rows(remaining: int, most: int) -> int:
     """Tiles of even height: 4 + 4 is faster than 6 + 2."""
     tiles = (remaining + most - 1) // most
     return (remaining + tiles - 1) // tiles
@@ -58,7 +58,7 @@ def _int8_rows(task: Task, out: View, x: View, weights: int, groups: int, first:
     for panel in range(task[FIRST], task[LAST]):
         row = first
         for tile in range(tiles):
-            rows = _tile_rows(end - row, INT8_TILE)
+            rows = tile_rows(end - row, INT8_TILE)
             result, fetch = shift(row_of(out, row), panel * PANEL), (distance + tile * share, pace)
             int8_tile(result, out[STRIDE], row_of(x, row), x[STRIDE], rows, matrix, panel, fetch)
             row += rows
@@ -69,7 +69,7 @@ def _float_rows(task: Task, out: View, x: View, weights: int, item_bytes: int, f
     for panel in range(task[FIRST], task[LAST]):
         row, start = first, weights + panel * PANEL * x[WIDTH] * item_bytes
         while row < end:
-            rows = _tile_rows(end - row, FLOAT_TILE)
+            rows = tile_rows(end - row, FLOAT_TILE)
             result = shift(row_of(out, row), panel * PANEL)
             if item_bytes == 4:
                 float32_tile(
@@ -84,7 +84,10 @@ def _float_rows(task: Task, out: View, x: View, weights: int, item_bytes: int, f
 
 @helper
 def _run_of(task: Task, weights: int, ends: Words, run: int) -> tuple[int, int]:
-    """The weights and the last row of a run of rows. Without `ends` there is one run; with it, `weights` is a list."""
+    """The weights and the last row of a run of rows. Without `ends` there is one run; with it, `weights` is a list.
+
+    The int8 product skips a run whose weights are 0.
+    """
     return (words(weights)[run], ends[run]) if address_of(ends) else (weights, task[ROW_COUNT])
 
 
@@ -93,7 +96,7 @@ def int8_product(task: Task, out: View, x: View, weights: int, groups: int, ends
     run = first = 0
     while first < task[ROW_COUNT]:
         own, end = _run_of(task, weights, ends, run)
-        if end > first:
+        if own and end > first:
             _int8_rows(task, out, x, own, groups, first, end)
         run, first = run + 1, end
 

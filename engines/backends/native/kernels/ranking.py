@@ -4,19 +4,19 @@ import math
 
 from numpy import float32
 
-from engines.backends.native.compiler import Floats, Kernel, Words
+from engines.backends.native.compiler import Floats, Kernel, Words, helper
 from engines.backends.native.intrinsics import shift
 
+MOST_RANKED = 256  # an insertion sort loses to NumPy past this
 _BLOCK = 64
 _INFINITY = float32(math.inf)
 
 
-@Kernel
-def rank(logits: Floats, length: int, ids: Words, values: Floats, count: int) -> None:
-    """An insertion sort of the best `count`, which passes over any block that holds nothing better."""
-    held = 0
-    for start in range(0, length, _BLOCK):
-        block, size = shift(logits, start), min(_BLOCK, length - start)
+@helper
+def keep_best(logits: Floats, first: int, end: int, ids: Words, values: Floats, held: int, count: int) -> int:
+    """Sort a run of logits in among the best `count`, of which `held` are known. Returns how many then are."""
+    for start in range(first, end, _BLOCK):
+        block, size = shift(logits, start), min(_BLOCK, end - start)
         lowest, better = values[count - 1], held < count
         for index in range(size):
             better |= not block[index] <= lowest
@@ -33,3 +33,9 @@ def rank(logits: Floats, length: int, ids: Words, values: Floats, count: int) ->
                     values[place], ids[place] = values[place - 1], ids[place - 1]
                     place -= 1
                 values[place], ids[place] = value, start + index
+    return held
+
+
+@Kernel
+def rank(logits: Floats, length: int, ids: Words, values: Floats, count: int) -> None:
+    keep_best(logits, 0, length, ids, values, 0, count)
