@@ -24,14 +24,15 @@ from engines import Engine, Sampling, format_bytes, load
 from engines.decoding.sampler import divergence
 
 _STEPS = 32
+SMALL_GPT2 = "30M GPT-2"
 # A token uses one of the four experts in each of Aetheris's 12 expert layers; each has two int8 matrices.
-UNREAD_BYTES = {"qed-base-v2": 0, "aetheris": 12 * 3 * 2 * 768 * 2304 * (1 + 2 / 64)}
+UNREAD_BYTES = {SMALL_GPT2: 0, "qed-base-v2": 0, "aetheris": 12 * 3 * 2 * 768 * 2304 * (1 + 2 / 64)}
 
 
 def _write(model: str, folder: Path) -> None:
-    from bench.random_models import REAL_SIZES
+    from bench.random_models import REAL_SIZES, small_gpt2
 
-    REAL_SIZES[model](folder)
+    {**REAL_SIZES, SMALL_GPT2: small_gpt2}[model](folder)
 
 
 def _ids(engine: Engine, count: int) -> list[int]:

@@ -202,6 +202,23 @@ def juliaslm(
     _write_merges(folder, vocab)
 
 
+def small_gpt2(folder: Path, vocab: int = 50257, heads: int = 6, width: int = 384, depth: int = 6) -> None:
+    """The size that nanoGPT's small recipe has with GPT-2's vocabulary: 30M parameters, of which 19M are the head."""
+    layers = {"attn.c_attn": (3 * width, width), "attn.c_proj": (width, width), "ln_1": (width,), "ln_2": (width,)}
+    layers |= {"mlp.c_fc": (4 * width, width), "mlp.c_proj": (width, 4 * width)}
+    layers = {f"h.{index}.{name}": shape for index in range(depth) for name, shape in layers.items()} | {
+        "ln_f": (width,)
+    }
+    shapes: Shapes = {f"{name}.weight": shape for name, shape in layers.items()}
+    shapes |= {f"{name}.bias": shape[:1] for name, shape in layers.items()}
+    tensors = _random({**shapes, "wte.weight": (vocab, width), "wpe.weight": (1024, width)})
+    stored = {key: tensor.t() if key.startswith("h.") else tensor for key, tensor in tensors.items()}
+    torch.save(stored, folder / "pytorch_model.bin")
+    sizes = {"vocab_size": vocab, "n_embd": width, "n_head": heads, "n_layer": depth, "n_positions": 1024}
+    (folder / "config.json").write_text(json.dumps({"model_type": "gpt2", **sizes}))
+    _write_tokenizer(folder, vocab)
+
+
 #: By catalog id. The low-rank JuliaSLM has one rank throughout, chosen to give about its real parameter count.
 REAL_SIZES: dict[str, Callable[[Path], None]] = {
     "sam-z-1": sam,

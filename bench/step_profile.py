@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import time
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from statistics import median
 from unittest.mock import patch
@@ -10,34 +11,36 @@ from unittest.mock import patch
 import numpy as np
 
 from bench.contenders import Terrarium, Workload, read_bandwidth
-from bench.families import UNREAD_BYTES, random_model
+from bench.families import SMALL_GPT2, UNREAD_BYTES, random_model
 from bench.isolation import Isolated
 from bench.report import machine, print_table
 from engines.backends.native import recorder
 from engines.backends.native.compiler import Kernel, Words
 from engines.backends.native.intrinsics import address_of, call
-from engines.backends.native.kernels import attention, matrices, mixers
+from engines.backends.native.kernels import attention, matrices, mixers, shortlist
 from engines.backends.native.kernels.records import ROW_COUNT, Task
-from engines.backends.native.program import Argument, Program
+from engines.backends.native.program import Argument, Operation, Program
 
-PARTS = ["products", "attention or mixer", "other kernels", "between steps"]
-_PRODUCTS, _MIXING, _OTHER, _BETWEEN = range(len(PARTS))
+PARTS = ["products", "shortlist", "attention or mixer", "other kernels", "between steps"]
+_PRODUCTS, _SHORTLIST, _MIXING, _OTHER, _BETWEEN = range(len(PARTS))
 _PART_OF = dict.fromkeys([matrices.int8_product, matrices.float_product], _PRODUCTS)
+_PART_OF |= dict.fromkeys([shortlist.prepare, shortlist.bound, shortlist.choose, shortlist.rescore], _SHORTLIST)
 _PART_OF |= dict.fromkeys([attention.attend, mixers.mix_history, mixers.convolve, mixers.scan], _MIXING)
-# The words of a clock: a timespec, the last reading, and then a count and a sum of nanoseconds for each part.
-_SECONDS, _NANOSECONDS, _LAST, _SUMS = range(4)
-_RUNS = [("smollm2-135m", 16), ("smollm2-135m", 1024), ("smollm2-360m", 16), ("qed-base-v2", 16), ("aetheris", 16)]
+# The words of a clock: a timespec, the last reading, the part under way, the steps, and each part's nanoseconds.
+_SECONDS, _NANOSECONDS, _LAST, _PART, _STEPS, _SUMS = range(6)
+_RUNS = [("smollm2-135m", 16), ("smollm2-135m", 1024), ("smollm2-360m", 16)]
+_RUNS += [(SMALL_GPT2, 16), ("qed-base-v2", 16), ("aetheris", 16)]
 
 
 @Kernel
-def _charge(task: Task, clock_gettime: int, clock_id: int, clock: Words, part: int) -> None:
-    """Add the time since the last call to `part`, unless the step is a prefill."""
+def _turn_to(task: Task, clock_gettime: int, clock_id: int, clock: Words, part: int) -> None:
+    """Add the time since the last call to the part under way, unless the step is a prefill."""
     call(clock_gettime, (clock_id, address_of(clock)))
     now = clock[_SECONDS] * 1_000_000_000 + clock[_NANOSECONDS]
     if task[ROW_COUNT] == 1:
-        clock[_SUMS + 2 * part] += 1
-        clock[_SUMS + 2 * part + 1] += now - clock[_LAST]
-    clock[_LAST] = now
+        clock[_SUMS + clock[_PART]] += now - clock[_LAST]
+        clock[_STEPS] += part == _BETWEEN
+    clock[_LAST], clock[_PART] = now, part
 
 
 class _ClockedProgram(Program):
@@ -45,7 +48,7 @@ class _ClockedProgram(Program):
 
     def __init__(self) -> None:
         super().__init__()
-        self.clock = np.zeros(_SUMS + 2 * len(PARTS), np.int64)
+        self.clock = np.zeros(_SUMS + len(PARTS), np.int64)
         self._part, self._step_rows = _BETWEEN, 0
 
     def emit(
@@ -55,30 +58,40 @@ class _ClockedProgram(Program):
         self._turn_to(_PART_OF.get(kernel, _OTHER))
         super().emit(kernel, rows, work, *arguments, items=items, per_row=per_row)
 
-    def finish(self) -> int:
+    def mark(self) -> int:
+        self._part = -1  # what follows may be moved, so it needs a reading of its own
+        return super().mark()
+
+    def extend(self, operations: Iterable[Operation], rows: Mapping[int, int] = {}) -> None:
+        super().extend(operations, rows)
+        self._part = -1
+
+    def finish(self, start: int = 0) -> int:
         self._turn_to(_BETWEEN)
-        return super().finish()
+        return super().finish(start)
 
     def _turn_to(self, part: int) -> None:
         if part != self._part:
             clock_gettime = ctypes.cast(ctypes.CDLL(None).clock_gettime, ctypes.c_void_p).value or 0
-            arguments = clock_gettime, time.CLOCK_MONOTONIC, self.clock, self._part
-            super().emit(_charge, self._step_rows, 0, *arguments, items=1)
+            super().emit(_turn_to, self._step_rows, 0, clock_gettime, time.CLOCK_MONOTONIC, self.clock, part, items=1)
             self._part = part
 
 
 class Profiled(Terrarium):
+    """With no guesses, so that a step is a token."""
+
     def __init__(self, model: str) -> None:
         self._program = _ClockedProgram()
         with patch.object(recorder, "Program", lambda: self._program):
             super().__init__(model, backend="native")
+        self.engine.scheduler.guessing = False
 
     def milliseconds(self, workload: Workload) -> list[float]:
         """A token's mean time in each of `PARTS`."""
-        self._program.clock[_SUMS:] = 0
+        clock = self._program.clock
+        clock[_STEPS:] = 0
         self.rate(workload)
-        counts, nanoseconds = self._program.clock[_SUMS:].reshape(-1, 2).T
-        return (nanoseconds / counts[_BETWEEN] / 1e6).tolist()
+        return (clock[_SUMS:] / clock[_STEPS] / 1e6).tolist()
 
 
 def _row(model: str, depth: int, rounds: int) -> list[str]:

@@ -1,5 +1,6 @@
 """What the scheduler needs from a backend: sequences' state, and one step over a ragged batch."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -57,13 +58,16 @@ class Runner(Protocol):
     def step(self, segments: Sequence[Segment]) -> np.ndarray:
         """Advance each state and return float32 logits [outputs, V], which are the caller's until the next step."""
 
-    def rank(self, logits: np.ndarray, count: int) -> np.ndarray:
+    def rank(self, logits: np.ndarray, count: int, floor: float = -math.inf) -> np.ndarray:
         """As `rank` below; a backend may have a faster way."""
 
 
-def rank(logits: np.ndarray, count: int) -> np.ndarray:
-    """The ids of the `count` largest logits, largest first. NaN counts as infinity, and ties go to the lower id."""
+def rank(logits: np.ndarray, count: int, floor: float = -math.inf) -> np.ndarray:
+    """The ids of the `count` largest logits, largest first, without any below `floor`.
+
+    NaN counts as infinity, and ties go to the lower id.
+    """
     logits = np.where(np.isnan(logits), np.inf, logits)
-    lowest = np.partition(logits, -count)[-count]
+    lowest = max(np.partition(logits, -count)[-count], floor)
     ids = np.flatnonzero(logits >= lowest)
     return ids[np.argsort(-logits[ids], kind="stable")[:count]]

@@ -2,9 +2,11 @@
 
 import math
 import random
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from engines.protocol import TokenLogprob
 from engines.runner import Shortlist
 from engines.settings import Sampling
 
-Rank = Callable[[np.ndarray, int], np.ndarray]
+Rank = Callable[..., np.ndarray]  # `Runner.rank`
 _COLDEST = 1e-6  # a lower temperature is greedy, and would overflow
 _BLOCK = 256
 _NEGLIGIBLE = 24 * math.log(2)  # nats below the likeliest token, where float32 can no longer add a weight to its
@@ -22,7 +24,7 @@ _ROUNDING = 0.01  # a shortlist reaches this much further than is needed
 
 
 class Sampler:
-    """The usual settings need the backend's `rank` and a few small arrays. NumPy keeps the GIL for those."""
+    """The usual settings need the backend's `rank` and short lists. Between steps NumPy's code is not in the cache."""
 
     def __init__(
         self,
@@ -69,16 +71,19 @@ class Sampler:
         self._adjust(logits)
         if allowed is not None:
             logits[~allowed] = -np.inf
-        ids = self._rank(logits, 1 if self._greedy else self._top_k or 1)
-        best = logits.item(token := ids.item(0))
+        count, floor = 1 if self._greedy else self._top_k or 1, -math.inf
         if shortlist and shortlist.exact:
-            lowest_needed = max(logits.item(ids.item(-1)), best - self._reach)
-            if not lowest_needed >= shortlist.floors[output]:  # so it may be a mere bound
-                return self.pick(shortlist.exact(output), allowed)
-        if not math.isfinite(best):
+            floor = shortlist.floors[output]
+        ids = self._rank(logits, count, floor).tolist()
+        values = list(map(logits.item, ids))
+        if shortlist and shortlist.exact and len(ids) < count and not (ids and values[0] - self._reach >= floor):
+            return self.pick(shortlist.exact(output), allowed)  # a token that matters has only a bound
+        if not math.isfinite(values[0]):
             raise not_finite()
-        if not self._greedy:
-            token = self._draw_among(logits, ids, best) if self._top_k else self._draw_from_all(logits, best)
+        if self._greedy:
+            token = ids[0]
+        else:
+            token = ids[self._draw_among(values)] if self._top_k else self._draw_from_all(logits, values[0])
         self._counts[token] += 1
         if self._dry:
             self._dry().add(token)
@@ -99,14 +104,14 @@ class Sampler:
         if self._bias:
             logits[list(self._bias)] += np.array(list(self._bias.values()), np.float32)
 
-    def _draw_among(self, logits: np.ndarray, ids: np.ndarray, best: float) -> int:
-        """The ids are in falling order."""
-        weights = np.exp((logits[ids] - best) / self._temperature)
-        running = weights.cumsum(dtype=np.float64)
-        kept = 1 + np.count_nonzero(running[:-1] < self._top_p * running[-1])
-        if self._min_p:
-            kept = min(kept, np.count_nonzero(weights >= self._min_p))
-        return int(ids[self._draw_index(running[:kept])])
+    def _draw_among(self, logits: list[float]) -> int:
+        """A place in a list of falling logits."""
+        weights = [math.exp((logit - logits[0]) / self._temperature) for logit in logits]
+        running = list(accumulate(weights))
+        last = bisect_left(running, self._top_p * running[-1])
+        while weights[last] < self._min_p:
+            last -= 1
+        return bisect_right(running, self._random.random() * running[last], hi=last)
 
     def _draw_from_all(self, logits: np.ndarray, best: float) -> int:
         """Without a sort: a draw that falls outside top-p is taken again, among the tokens that rank above it."""

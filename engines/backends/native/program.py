@@ -120,6 +120,7 @@ class Program:
     def mark(self) -> int:
         """The place of the next operation. From there on no older buffer is reused, so that part can run again."""
         self._free = defaultdict(list)
+        self._operations[-1].rowwise = False  # the next call must not join it
         return len(self._operations)
 
     def take(self, start: int) -> list[Operation]:

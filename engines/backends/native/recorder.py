@@ -123,21 +123,21 @@ class Recorder:
         _expect_width(values, keys.width)
         _expect_width(queries, round_up(queries.width, keys.width))
         scoring, item_bytes = scoring or Scoring(head_dim**-0.5), 4 if history.exact else self._cache_bytes
-        bias = 0, 0
+        bias, halved = (0, 0), heads % 2
         if scoring.bias:
             bias = address(self.program.keep(_array(scoring.bias))), scoring.bias.tensor.shape[-1]
             _expect_shapes((scoring.bias, (queries.width // head_dim, bias[1])))
         offset = self.layout.add_history(attention.cache_bytes(heads, head_dim, pieces, item_bytes))
         shape = heads, head_dim, pieces, history.block, item_bytes, history.window
-        cache = offset, *shape, float_bits(scoring.scale), float_bits(scoring.cap), *bias
+        cache = offset, *shape, float_bits(scoring.scale), float_bits(scoring.cap), *bias, halved
         self.program.emit_rowwise(
             attention.remember, self._rows, 4 * keys.width * _COSTLY, keys, values, self._batch, cache
         )
         scratch = self._thread_scratch(attention.scratch_floats(head_dim, self._context_length * pieces))
-        out = self.program.value(queries.width, self._rows)
+        out = self.program.value(queries.width + halved * (queries.width + 4 * queries.width // head_dim), self._rows)
         arguments = out, queries, self._batch, cache, scratch
-        self.program.emit(attention.attend, self._rows, _DEPENDS_ON_POSITION, *arguments, per_row=heads)
-        return out
+        self.program.emit(attention.attend, self._rows, _DEPENDS_ON_POSITION, *arguments, per_row=heads << halved)
+        return self._map(attention.merge_halves, out, head_dim, width=queries.width) if halved else out
 
     def mix_history(self, x: Value, history: History, taps: Constant, mixing: Constant, gain: Constant) -> Value:
         heads, side, _ = mixing.tensor.shape

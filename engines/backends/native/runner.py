@@ -5,7 +5,6 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, cast
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from engines.backends.native.kernels.records import BATCH_FIELDS
 from engines.backends.native.kernels.shortlist import COUNT, FLOOR, REACH, REQUEST_FIELDS
 from engines.backends.native.memory import address
 from engines.backends.native.packing import pack_all, panels
+from engines.backends.native.program import float_bits
 from engines.backends.native.shortlisting import HeadProduct, ShortlistRecorder
 from engines.backends.native.state import NativeState
 from engines.backends.native.team import team
@@ -44,8 +44,8 @@ class NativeRunner:
         self.rewinds = not self._layout.carry_bytes
 
         # A PYFUNCTYPE call keeps the GIL; getting it back could take longer than the ranking.
-        self._rank = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 5)(ranking.rank.address)
-        self._ranked = np.zeros(MOST_RANKED, np.int64), np.zeros(MOST_RANKED, np.float32)
+        self._rank = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 6)(ranking.rank.address)
+        self._ranked = np.zeros(MOST_RANKED + 1, np.int64), np.zeros(MOST_RANKED, np.float32)
         self._ranked_addresses = [address(buffer) for buffer in self._ranked]
 
         self.longest_shortlist = 0
@@ -64,7 +64,8 @@ class NativeRunner:
         whole: list[int] = []
         served: list[tuple[Shortlist, int, int]] = []
         rows = 0
-        for state, ids, outputs, shortlist in cast(Sequence[tuple[NativeState, Any, int, Shortlist]], segments):
+        for state, ids, outputs, shortlist in segments:
+            assert isinstance(state, NativeState)
             rows += len(ids)
             if rows > MAX_ROWS or state.length + len(ids) > self._context_length:
                 raise ValueError("A step has too many rows, or runs past the context.")
@@ -92,11 +93,12 @@ class NativeRunner:
             return self._logits[np.argsort(wanted)]
         return self._logits[: len(wanted)]
 
-    def rank(self, logits: np.ndarray, count: int) -> np.ndarray:
+    def rank(self, logits: np.ndarray, count: int, floor: float = -math.inf) -> np.ndarray:
         if count > MOST_RANKED:
-            return rank(logits, count)
-        self._rank(address(logits), len(logits), *self._ranked_addresses, count)
-        return self._ranked[0][:count].copy()
+            return rank(logits, count, floor)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(logits))  # `address` takes as long as the ranking
+        self._rank(start, len(logits), *self._ranked_addresses, count, float_bits(floor))
+        return self._ranked[0][: self._ranked[0].item(MOST_RANKED)].copy()
 
     def _exact_logits(self, rows: list[int], output: int) -> np.ndarray:
         """Run the whole head on one row of the last step, and leave that step's logits as they are."""

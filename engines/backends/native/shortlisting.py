@@ -24,7 +24,8 @@ class HeadProduct(NamedTuple):
     out: Value
     rough: RoughHead
     requests: np.ndarray  # for the kernels
-    start: int  # in the program
+    whole: list[Operation]  # the product, for the rows without shortlists
+    end: int  # its place in the program
 
 
 class ShortlistRecorder(Recorder):
@@ -36,9 +37,9 @@ class ShortlistRecorder(Recorder):
         self._listed_rows, self._head_rows = hidden.rows - 8, hidden.rows
         logits = network.logits(self, hidden)
         if self.product:
-            whole_product, *rest = self.program.take(self.product.start)
+            rest = self.program.take(self.product.end)
             self._record_shortlists(self.product, rest, logits)
-            self.program.extend([whole_product, *rest])
+            self.program.extend(self.product.whole + rest)
         return logits
 
     def linear(self, x: Value, matrix: Matrix) -> Value:
@@ -48,12 +49,12 @@ class ShortlistRecorder(Recorder):
         self._quantized(x)
         start = self.program.mark()
         out = self._product(x, matrix, np.array([0, packed.address], np.int64), self._listed_rows)
-        requests = aligned(MAX_ROWS * shortlist.REQUEST_FIELDS, np.float32)
-        self.product = HeadProduct(matrix, x, out, RoughHead(matrix, packed), requests, start)
+        whole, requests = self.program.take(start), aligned(MAX_ROWS * shortlist.REQUEST_FIELDS, np.float32)
+        self.product = HeadProduct(matrix, x, out, RoughHead(matrix, packed), requests, whole, self.program.mark())
         return out
 
     def _record_shortlists(self, product: HeadProduct, rest: list[Operation], logits: Value) -> None:
-        (matrix, x, out, rough, requests, _), program, rows = product, self.program, self._listed_rows
+        (matrix, x, out, rough, requests, *_), program, rows = product, self.program, self._listed_rows
         shape, work = (panels(matrix), groups(matrix.inputs)), matrix.outputs * matrix.inputs
         program.mark()
         prepared, chosen, scratch = (program.value(width, rows) for width in shortlist.row_widths(*shape))

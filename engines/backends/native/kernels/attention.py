@@ -2,6 +2,9 @@
 
 In a page, each head has its keys as [entries / PANEL][head_dim][PANEL], then its values as
 [head_dim / PANEL][entries][PANEL]. Both are then panels, and the matrix tiles serve here too.
+
+An odd number of key heads cannot be shared evenly, so then the earlier and the later half of a query's entries are
+attended to apart, and merged.
 """
 
 from numpy import float32
@@ -30,7 +33,11 @@ from engines.backends.native.tiles import float16_tile, float32_tile
 
 #: Where and how one layer's keys and values lie in a page, and how they are scored. SCALE and CAP are floats' bits.
 Cache = Words
-OFFSET, HEADS, HEAD_DIM, PIECES, BLOCK, ITEM_BYTES, WINDOW, SCALE, CAP, BIAS, DISTANCES = range(11)
+OFFSET, HEADS, HEAD_DIM, PIECES, BLOCK, ITEM_BYTES, WINDOW, SCALE, CAP, BIAS, DISTANCES, HALVED = range(12)
+
+#: A key head, which half of the entries, and the queries for each of its entries.
+Share = tuple[int, int, int]
+_LOWEST = float32(-3e38)
 
 
 def cache_bytes(heads: int, head_dim: int, pieces: int, item_bytes: int) -> int:
@@ -105,8 +112,12 @@ def _tile(
 
 
 @helper
-def _locate(cache: Cache, batch: Batch, head: int, group: int, query: int) -> tuple[int, int, int, int]:
-    """Number a key head's queries by row, piece and member. Returns one's row, its column and the entries it sees."""
+def _locate(cache: Cache, batch: Batch, share: Share, query: int) -> tuple[int, int, int, int, int]:
+    """Number a key head's queries by row, piece and member.
+
+    Returns one's row, its column, the range of entries that it sees in this share, and its own entry.
+    """
+    head, half, group = share
     token, member = divmod(query, group)
     row, piece = divmod(token, cache[PIECES])
     position = field(batch, row, POSITION)
@@ -114,12 +125,14 @@ def _locate(cache: Cache, batch: Batch, head: int, group: int, query: int) -> tu
     if cache[WINDOW]:
         start = max(start, position + 1 - cache[WINDOW])
     column = ((piece * cache[HEADS] + head) * group + member) * cache[HEAD_DIM]
-    return row, column, start * cache[PIECES], position * cache[PIECES] + piece + 1
+    first, own = start * cache[PIECES], position * cache[PIECES] + piece
+    middle = (first + own) // 2 + 1 if cache[HALVED] else own + 1
+    return (row, column, min(middle, own), own + 1, own) if half else (row, column, first, middle, own)
 
 
 @helper
-def _adjust(cache: Cache, scores: Floats, count: int, query_head: int) -> None:
-    """Cap and bias one query's scores, of which the last is its own."""
+def _adjust(cache: Cache, scores: Floats, count: int, query_head: int, furthest: int) -> None:
+    """Cap and bias one query's scores, of which the first is that far back."""
     cap = float_from(cache[CAP])
     if cap:
         for index in range(count):
@@ -127,23 +140,23 @@ def _adjust(cache: Cache, scores: Floats, count: int, query_head: int) -> None:
     if cache[BIAS]:
         bias = shift(floats(cache[BIAS]), query_head * cache[DISTANCES])
         for index in range(count):
-            scores[index] += bias[min(count - 1 - index, cache[DISTANCES] - 1)]
+            scores[index] += bias[min(furthest - index, cache[DISTANCES] - 1)]
 
 
 @helper
 def _attend_tile(
-    out: View, x: View, batch: Batch, cache: Cache, scratch: Floats, head: int, group: int, first: int, count: int
+    out: View, x: View, batch: Batch, cache: Cache, scratch: Floats, share: Share, first: int, count: int
 ) -> None:
     """A few queries of one sequence. An entry that one must not see gets weight 0, which changes no sum."""
     head_dim, page_entries, item_bytes = cache[HEAD_DIM], PAGE * cache[PIECES], cache[ITEM_BYTES]
-    row, _, start, _ = _locate(cache, batch, head, group, first)
-    end = _locate(cache, batch, head, group, first + count - 1)[3]
+    (head, half, _), (row, _, start, _, _) = share, _locate(cache, batch, share, first)
+    end = _locate(cache, batch, share, first + count - 1)[3]
     width, stride = _padded(head_dim), _padded(end) + PANEL
     queries, results, scores = scratch, shift(scratch, FLOAT_TILE * width), shift(scratch, 2 * FLOAT_TILE * width)
 
     scale = float_from(cache[SCALE])
     for query in range(count):
-        own_row, column, _, _ = _locate(cache, batch, head, group, first + query)
+        own_row, column = _locate(cache, batch, share, first + query)[:2]
         source = shift(row_of(x, own_row), column)
         for index in range(head_dim):
             queries[query * width + index] = source[index] * scale
@@ -161,13 +174,16 @@ def _attend_tile(
             _tile(cache, shift(scores, base + entry), stride, queries, width, count, panel, head_dim, False, ahead)
 
     for query in range(count):
-        _, column, seen_from, seen_to = _locate(cache, batch, head, group, first + query)
+        own_row, column, seen_from, seen_to, own = _locate(cache, batch, share, first + query)
         weights = shift(scores, query * stride)
         seen, length = shift(weights, seen_from), seen_to - seen_from
-        _adjust(cache, seen, length, column // head_dim)
-        best = maths.largest(seen, length)
+        _adjust(cache, seen, length, column // head_dim, own - seen_from)
+        best = max(maths.largest(seen, length), _LOWEST)  # a bias may mask a whole half
         for index in range(length):
             seen[index] = maths.exp(seen[index] - best)
+        if cache[HALVED]:
+            totals = shift(row_of(out, own_row), 2 * x[WIDTH] + 4 * (column // head_dim) + 2 * half)
+            totals[0], totals[1] = best, maths.total_of(seen, length)
         for index in range(start, seen_from):
             weights[index] = 0
         for index in range(seen_to, end):
@@ -183,25 +199,45 @@ def _attend_tile(
             _tile(cache, shift(results, column), width, weights, stride, count, panel, depth, base > start, ahead)
 
     for query in range(count):
-        own_row, column, seen_from, seen_to = _locate(cache, batch, head, group, first + query)
-        share = maths.ONE / maths.total_of(shift(scores, query * stride + seen_from), seen_to - seen_from)
-        result = shift(row_of(out, own_row), column)
+        own_row, column, seen_from, seen_to, _ = _locate(cache, batch, share, first + query)
+        result, factor = shift(row_of(out, own_row), half * x[WIDTH] + column), maths.ONE
+        if not cache[HALVED]:
+            factor /= maths.total_of(shift(scores, query * stride + seen_from), seen_to - seen_from)
         for index in range(head_dim):
-            result[index] = results[query * width + index] * share
+            result[index] = results[query * width + index] * factor
 
 
 @Kernel
 def attend(task: Task, out: View, queries: View, batch: Batch, cache: Cache, scratch: View) -> None:
-    """The items are each row of the first key head, then of the second, and so on."""
+    """The items are each row of the first key head, or half of it, then of the second, and so on.
+
+    If halved, a row of `out` is the weighted sums of each half, and then their highest scores and total weights.
+    """
     rows, item = task[ROW_COUNT], task[FIRST]
     per_row = queries[WIDTH] // (cache[HEADS] * cache[HEAD_DIM])
     own_scratch, group = row_of(scratch, task[THREAD]), per_row // cache[PIECES]
     while item < task[LAST]:
-        head, row = divmod(item, rows)
+        part, row = divmod(item, rows)
+        share = (part // 2, part % 2, group) if cache[HALVED] else (part, 0, group)
         end, limit = row + 1, min(rows, row + task[LAST] - item)
         while end < limit and field(batch, end, PAGES) == field(batch, row, PAGES):
             end += 1
         for first in range(row * per_row, end * per_row, FLOAT_TILE):
             count = min(FLOAT_TILE, end * per_row - first)
-            _attend_tile(out, queries, batch, cache, own_scratch, head, group, first, count)
+            _attend_tile(out, queries, batch, cache, own_scratch, share, first, count)
         item += end - row
+
+
+@Kernel
+def merge_halves(task: Task, out: View, halves: View, head_dim: int) -> None:
+    """The items are rows. A query with one entry has it in both halves, which leaves its mean as it is."""
+    width = out[WIDTH]
+    for row in range(task[FIRST], task[LAST]):
+        for head in range(width // head_dim):
+            result, early = shift(row_of(out, row), head * head_dim), shift(row_of(halves, row), head * head_dim)
+            late, totals = shift(early, width), shift(row_of(halves, row), 2 * width + 4 * head)
+            best = max(totals[0], totals[2])
+            early_weight, late_weight = maths.exp(totals[0] - best), maths.exp(totals[2] - best)
+            factor = maths.ONE / (early_weight * totals[1] + late_weight * totals[3])
+            for index in range(head_dim):
+                result[index] = (early_weight * early[index] + late_weight * late[index]) * factor

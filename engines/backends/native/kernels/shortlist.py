@@ -112,10 +112,10 @@ def choose(task: Task, chosen: Chosen, logits: View, requests: Requests, scratch
         if second:
             for place in range(1, listed[0] + 1):
                 start, peaks[listed[place]] = listed[place] * PANEL, -_INFINITY
-                held = keep_best(own, start, min(start + PANEL, width), ids, values, held, count)
+                held = keep_best(own, start, min(start + PANEL, width), ids, values, held, count, -_INFINITY)
         else:
             _find_peaks(own, width, peaks)
-            held = keep_best(peaks, 0, panels, ids, values, 0, count)
+            held = keep_best(peaks, 0, panels, ids, values, 0, count, -_INFINITY)
         floor = values[0] - request[REACH] if held else _INFINITY  # nothing is listed where the logits are NaN
         request[FLOOR] = floor = max(floor, values[count - 1]) if held == count else floor
         length = 0
