@@ -123,7 +123,7 @@ class Recorder:
         _expect_width(values, keys.width)
         _expect_width(queries, round_up(queries.width, keys.width))
         scoring, item_bytes = scoring or Scoring(head_dim**-0.5), 4 if history.exact else self._cache_bytes
-        bias, halved = (0, 0), heads % 2
+        bias, halved = (0, 0), heads % 2 == 1 and self._context_length > attention.HALVED_FROM
         if scoring.bias:
             bias = address(self.program.keep(_array(scoring.bias))), scoring.bias.tensor.shape[-1]
             _expect_shapes((scoring.bias, (queries.width // head_dim, bias[1])))
@@ -134,10 +134,13 @@ class Recorder:
             attention.remember, self._rows, 4 * keys.width * _COSTLY, keys, values, self._batch, cache
         )
         scratch = self._thread_scratch(attention.scratch_floats(head_dim, self._context_length * pieces))
-        out = self.program.value(queries.width + halved * (queries.width + 4 * queries.width // head_dim), self._rows)
+        wide = self.program.value(queries.width + halved * (queries.width + 4 * queries.width // head_dim), self._rows)
+        out = replace(wide, width=queries.width)
         arguments = out, queries, self._batch, cache, scratch
         self.program.emit(attention.attend, self._rows, _DEPENDS_ON_POSITION, *arguments, per_row=heads << halved)
-        return self._map(attention.merge_halves, out, head_dim, width=queries.width) if halved else out
+        if halved:
+            self.program.emit_rowwise(attention.merge_halves, out.rows, out.width * _CHEAP, out, self._batch, head_dim)
+        return out
 
     def mix_history(self, x: Value, history: History, taps: Constant, mixing: Constant, gain: Constant) -> Value:
         heads, side, _ = mixing.tensor.shape

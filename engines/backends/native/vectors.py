@@ -6,6 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.extending import intrinsic
 
 from engines.backends.native.intrinsics import F32, I32, I64, call_llvm
 from engines.backends.native.target import PANEL
@@ -52,3 +53,17 @@ def for_each_row_count(builder: Any, rows: Any, most: int, emit: Callable[[int],
 
 def from_bfloat16(builder: Any, bits: Any) -> Any:
     return builder.bitcast(builder.shl(builder.zext(bits, INTEGER_SUMS), INTEGER_SUMS([16] * PANEL)), SUMS)
+
+
+@intrinsic
+def panel_peak(typing: Any, values: Any) -> Any:
+    """The largest of PANEL floats."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        peaks = load(builder, arguments[0], 0, SUMS)
+        while half := peaks.type.count // 2:
+            first, second = (pick(builder, peaks, list(range(start, start + half))) for start in (0, half))
+            peaks = builder.select(builder.fcmp_ordered(">", first, second), first, second)
+        return builder.extract_element(peaks, I32(0))
+
+    return types.float32(FLOATS), lower

@@ -3,8 +3,8 @@
 In a page, each head has its keys as [entries / PANEL][head_dim][PANEL], then its values as
 [head_dim / PANEL][entries][PANEL]. Both are then panels, and the matrix tiles serve here too.
 
-An odd number of key heads cannot be shared evenly, so then the earlier and the later half of a query's entries are
-attended to apart, and merged.
+An odd number of key heads cannot be shared evenly between threads. Deep in a text, the earlier and the later half of a
+query's entries are then attended to apart, and merged.
 """
 
 from numpy import float32
@@ -35,8 +35,10 @@ from engines.backends.native.tiles import float16_tile, float32_tile
 Cache = Words
 OFFSET, HEADS, HEAD_DIM, PIECES, BLOCK, ITEM_BYTES, WINDOW, SCALE, CAP, BIAS, DISTANCES, HALVED = range(12)
 
-#: A key head, which half of the entries, and the queries for each of its entries.
+#: A key head, a part of the entries, and how many query heads read that key head.
 Share = tuple[int, int, int]
+_EARLY, _LATE, _WHOLE = range(3)
+HALVED_FROM = 384  # the position from which the halves save more than they cost
 _LOWEST = float32(-3e38)
 
 
@@ -117,7 +119,7 @@ def _locate(cache: Cache, batch: Batch, share: Share, query: int) -> tuple[int, 
 
     Returns one's row, its column, the range of entries that it sees in this share, and its own entry.
     """
-    head, half, group = share
+    head, part, group = share
     token, member = divmod(query, group)
     row, piece = divmod(token, cache[PIECES])
     position = field(batch, row, POSITION)
@@ -126,8 +128,8 @@ def _locate(cache: Cache, batch: Batch, share: Share, query: int) -> tuple[int, 
         start = max(start, position + 1 - cache[WINDOW])
     column = ((piece * cache[HEADS] + head) * group + member) * cache[HEAD_DIM]
     first, own = start * cache[PIECES], position * cache[PIECES] + piece
-    middle = (first + own) // 2 + 1 if cache[HALVED] else own + 1
-    return (row, column, min(middle, own), own + 1, own) if half else (row, column, first, middle, own)
+    middle = (first + own) // 2 + 1
+    return row, column, min(middle, own) if part == _LATE else first, middle if part == _EARLY else own + 1, own
 
 
 @helper
@@ -149,7 +151,7 @@ def _attend_tile(
 ) -> None:
     """A few queries of one sequence. An entry that one must not see gets weight 0, which changes no sum."""
     head_dim, page_entries, item_bytes = cache[HEAD_DIM], PAGE * cache[PIECES], cache[ITEM_BYTES]
-    (head, half, _), (row, _, start, _, _) = share, _locate(cache, batch, share, first)
+    (head, part, _), (row, _, start, _, _) = share, _locate(cache, batch, share, first)
     end = _locate(cache, batch, share, first + count - 1)[3]
     width, stride = _padded(head_dim), _padded(end) + PANEL
     queries, results, scores = scratch, shift(scratch, FLOAT_TILE * width), shift(scratch, 2 * FLOAT_TILE * width)
@@ -181,8 +183,8 @@ def _attend_tile(
         best = max(maths.largest(seen, length), _LOWEST)  # a bias may mask a whole half
         for index in range(length):
             seen[index] = maths.exp(seen[index] - best)
-        if cache[HALVED]:
-            totals = shift(row_of(out, own_row), 2 * x[WIDTH] + 4 * (column // head_dim) + 2 * half)
+        if part != _WHOLE:
+            totals = shift(row_of(out, own_row), 2 * x[WIDTH] + 4 * (column // head_dim) + 2 * part)
             totals[0], totals[1] = best, maths.total_of(seen, length)
         for index in range(start, seen_from):
             weights[index] = 0
@@ -200,44 +202,53 @@ def _attend_tile(
 
     for query in range(count):
         own_row, column, seen_from, seen_to, _ = _locate(cache, batch, share, first + query)
-        result, factor = shift(row_of(out, own_row), half * x[WIDTH] + column), maths.ONE
-        if not cache[HALVED]:
+        result, factor = shift(row_of(out, own_row), (part == _LATE) * x[WIDTH] + column), maths.ONE
+        if part == _WHOLE:
             factor /= maths.total_of(shift(scores, query * stride + seen_from), seen_to - seen_from)
         for index in range(head_dim):
             result[index] = results[query * width + index] * factor
 
 
+@helper
+def _joins(batch: Batch, row: int) -> bool:
+    """Whether a row may share tiles with the one before it."""
+    return field(batch, row, PAGES) == field(batch, row - 1, PAGES) and field(batch, row, POSITION) != HALVED_FROM
+
+
 @Kernel
 def attend(task: Task, out: View, queries: View, batch: Batch, cache: Cache, scratch: View) -> None:
-    """The items are each row of the first key head, or half of it, then of the second, and so on.
+    """The items are each row of the first key head, or of its early half, then of the next, and so on.
 
-    If halved, a row of `out` is the weighted sums of each half, and then their highest scores and total weights.
+    A halved row of `out` is each half's weighted sums, and then each query head's highest score and total for each.
     """
     rows, item = task[ROW_COUNT], task[FIRST]
     per_row = queries[WIDTH] // (cache[HEADS] * cache[HEAD_DIM])
     own_scratch, group = row_of(scratch, task[THREAD]), per_row // cache[PIECES]
     while item < task[LAST]:
-        part, row = divmod(item, rows)
-        share = (part // 2, part % 2, group) if cache[HALVED] else (part, 0, group)
+        number, row = divmod(item, rows)
         end, limit = row + 1, min(rows, row + task[LAST] - item)
-        while end < limit and field(batch, end, PAGES) == field(batch, row, PAGES):
+        while end < limit and _joins(batch, end):
             end += 1
-        for first in range(row * per_row, end * per_row, FLOAT_TILE):
-            count = min(FLOAT_TILE, end * per_row - first)
-            _attend_tile(out, queries, batch, cache, own_scratch, share, first, count)
+        head, part = divmod(number, 1 + cache[HALVED])
+        is_halved = cache[HALVED] and field(batch, row, POSITION) >= HALVED_FROM
+        if is_halved or part == _EARLY:
+            share = head, part if is_halved else _WHOLE, group
+            for first in range(row * per_row, end * per_row, FLOAT_TILE):
+                count = min(FLOAT_TILE, end * per_row - first)
+                _attend_tile(out, queries, batch, cache, own_scratch, share, first, count)
         item += end - row
 
 
 @Kernel
-def merge_halves(task: Task, out: View, halves: View, head_dim: int) -> None:
-    """The items are rows. A query with one entry has it in both halves, which leaves its mean as it is."""
+def merge_halves(task: Task, out: View, batch: Batch, head_dim: int) -> None:
+    """In place; the items are rows. A query with one entry has it in both halves, which leaves its mean as it is."""
     width = out[WIDTH]
     for row in range(task[FIRST], task[LAST]):
-        for head in range(width // head_dim):
-            result, early = shift(row_of(out, row), head * head_dim), shift(row_of(halves, row), head * head_dim)
-            late, totals = shift(early, width), shift(row_of(halves, row), 2 * width + 4 * head)
+        for head in range(width // head_dim if field(batch, row, POSITION) >= HALVED_FROM else 0):
+            early = shift(row_of(out, row), head * head_dim)
+            late, totals = shift(early, width), shift(row_of(out, row), 2 * width + 4 * head)
             best = max(totals[0], totals[2])
             early_weight, late_weight = maths.exp(totals[0] - best), maths.exp(totals[2] - best)
             factor = maths.ONE / (early_weight * totals[1] + late_weight * totals[3])
             for index in range(head_dim):
-                result[index] = (early_weight * early[index] + late_weight * late[index]) * factor
+                early[index] = (early_weight * early[index] + late_weight * late[index]) * factor

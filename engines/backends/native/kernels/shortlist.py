@@ -20,6 +20,7 @@ from engines.backends.native.kernels.matrices import tile_rows
 from engines.backends.native.kernels.ranking import MOST_RANKED, keep_best
 from engines.backends.native.kernels.records import FIRST, LAST, ROW_COUNT, STRIDE, WIDTH, Task, View, row_of
 from engines.backends.native.target import INT8_TILE, PANEL
+from engines.backends.native.vectors import panel_peak
 from engines.backends.quantize import GROUP
 
 #: For each row, its `Shortlist` and the floor that was found for it.
@@ -92,7 +93,7 @@ def bound(task: Task, out: View, x: View, weights: int, panels: int, groups: int
 def _find_peaks(logits: Floats, width: int, peaks: Floats) -> None:
     whole, rest = divmod(width, PANEL)
     for panel in range(whole):
-        peaks[panel] = maths.largest(shift(logits, panel * PANEL), PANEL)
+        peaks[panel] = panel_peak(shift(logits, panel * PANEL))
     if rest:
         peaks[whole] = maths.largest(shift(logits, whole * PANEL), rest)
 
