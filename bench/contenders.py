@@ -3,16 +3,17 @@
 import os
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
+import psutil
 
-from engines import Catalog, Sampling, load
+from engines import Catalog, Message, Sampling, load
 from engines.machine import compute_threads
 
 STORY = [{"role": "user", "content": "Write a long, detailed essay on the history of gardening."}]
@@ -24,11 +25,17 @@ class Workload(NamedTuple):
     steps: int  # decode steps to time; with 0, the prefill is timed instead
 
 
+class Reply(NamedTuple):
+    prompt: list[int]
+    ids: list[int]
+    rate: float
+
+
 DECODE = Workload(streams=1, prompt=16, steps=64)
 PREFILL = Workload(streams=1, prompt=512, steps=0)
 
 
-def _prompts(workload: Workload) -> list[list[int]]:
+def random_prompts(workload: Workload) -> list[list[int]]:
     """Fresh each time, so that no cache helps."""
     return [random.choices(range(300, 2000), k=workload.prompt) for _ in range(workload.streams)]
 
@@ -37,14 +44,36 @@ class Terrarium:
     """Timed by the reader of the stream, with the model's default sampling and its text."""
 
     def __init__(self, model: str, **options: Any) -> None:
-        self.engine = load(model, **options)
+        self.engine: Any = load(model, **options)
         self._history: list[int] = []
 
     def rate(self, workload: Workload) -> float:
-        for _ in range(20):
-            if rate := self._attempt(workload):
-                return rate
+        """With no guessed tokens: random prompts make a model repeat itself, which would flatter them."""
+        with patch.object(self.engine.scheduler, "guessing", False, create=True):
+            for _ in range(20):
+                if rate := self._attempt(workload):
+                    return rate
         raise SystemExit("The model keeps ending its reply before the timed steps are over.")
+
+    def reply(self, messages: Sequence[Message], tokens: int, seed: int) -> Reply:
+        """Timed from its first token to its last."""
+        ids: list[int] = []
+        arrivals = []
+        for delta in self.engine.stream(messages, Sampling(max_tokens=tokens, seed=seed)):
+            ids += delta.token_ids
+            arrivals.append(time.perf_counter())
+        return Reply(self.engine.prompt_ids(messages), ids, (len(ids) - 1) / (arrivals[-1] - arrivals[0]))
+
+    def conversation(self, questions: Sequence[str], tokens: int) -> list[Message]:
+        """The model's own answers to the questions, until they come to about that many tokens."""
+        messages: list[Message] = []
+        for question in questions:
+            asked: list[Message] = [*messages, {"role": "user", "content": question}]
+            if (room := tokens - len(self.engine.prompt_ids(asked))) <= 0:
+                break
+            deltas = self.engine.stream(asked, Sampling(max_tokens=min(room, 200)))
+            messages = [*asked, {"role": "assistant", "content": "".join(delta.text for delta in deltas)}]
+        return messages
 
     def chat_rate(self, tokens: int, settings: Mapping[str, Any] = {}) -> float:
         arrivals = [time.perf_counter() for _ in self.engine.stream(STORY, Sampling(max_tokens=tokens, **settings))]
@@ -52,8 +81,8 @@ class Terrarium:
 
     def first_token(self, turn: str) -> float:
         """Seconds, for a cold prompt of 1,000 tokens and a message, or for the next message after that."""
-        self._history = _prompts(Workload(1, 1000, 0))[0] if turn == "cold" else self._history
-        self._history += _prompts(Workload(1, 24, 0))[0]
+        self._history = random_prompts(Workload(1, 1000, 0))[0] if turn == "cold" else self._history
+        self._history += random_prompts(Workload(1, 24, 0))[0]
         start = time.perf_counter()
         (delta,) = self.engine.stream(self._history, Sampling(max_tokens=1))
         self._history += delta.token_ids
@@ -63,12 +92,18 @@ class Terrarium:
         """If every token took a whole pass over 128, as it does in a server with no cache."""
         return self.rate(Workload(1, 128, 0)) / 128
 
-    def weight_bytes(self) -> int:
-        return self.engine.info.memory_bytes
+    def bytes_read(self) -> float:
+        """Of the weights, for a token. Of a head with a 4-bit copy, it reads one or the other."""
+        info, rough = self.engine.info, self.engine.scheduler.runner.rough_head
+        unread = 0 if rough is None else (rough.exact.data if info.defaults.top_k else rough.weights).nbytes
+        return info.memory_bytes - unread
+
+    def resident_megabytes(self) -> float:
+        return psutil.Process().memory_info().rss / 1e6
 
     def _attempt(self, workload: Workload) -> float | None:
         streams, _, steps = workload
-        prompts, start = _prompts(workload), time.perf_counter()
+        prompts, start = random_prompts(workload), time.perf_counter()
         if streams == 1:
             stream = self.engine.stream(prompts[0], Sampling(max_tokens=steps + 1))
             arrivals = [(0, time.perf_counter()) for _ in stream]
@@ -83,65 +118,6 @@ class Terrarium:
         if any([index for index, _ in timed[1:]].count(index) != steps for index in range(streams)):
             return None
         return streams * steps / (timed[-1][1] - timed[0][1])
-
-
-class LlamaCpp:
-    """Timed on its bare decode call, with no sampling and no text, which favours it."""
-
-    def __init__(self, path: Path, flash_attention: bool) -> None:
-        self._api = api = quiet_llama_cpp()
-        self._model = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())
-        self._flash_attention = flash_attention
-        self._contexts: dict[int, Any] = {}
-        self._batch = api.llama_batch_init(2048, 0, 1)
-
-    def rate(self, workload: Workload) -> float:
-        context, prompts = self._cleared(workload.streams), _prompts(workload)
-        start = time.perf_counter()
-        for stream, prompt in enumerate(prompts):
-            self._decode(context, [(stream, position, token) for position, token in enumerate(prompt)], 1)
-        prefilled = time.perf_counter()
-        if not workload.steps:
-            return workload.prompt / (prefilled - start)
-        for position in range(workload.prompt, workload.prompt + workload.steps):
-            rows = [(stream, position, prompt[position % len(prompt)]) for stream, prompt in enumerate(prompts)]
-            self._decode(context, rows, len(rows))
-        return workload.streams * workload.steps / (time.perf_counter() - prefilled)
-
-    def logits(self, ids: list[int]) -> np.ndarray:
-        context, width = self._cleared(1), self._api.llama_vocab_n_tokens(self._api.llama_model_get_vocab(self._model))
-        self._decode(context, [(0, position, token) for position, token in enumerate(ids)], len(ids))
-        return np.ctypeslib.as_array(self._api.llama_get_logits(context), (len(ids), width)).copy()
-
-    def _cleared(self, streams: int) -> Any:
-        api = self._api
-        if streams not in self._contexts:
-            settings = api.llama_context_default_params()
-            settings.n_ctx, settings.n_seq_max = 2048, streams
-            settings.n_threads = settings.n_threads_batch = compute_threads()
-            settings.flash_attn_type = int(self._flash_attention)
-            self._contexts[streams] = api.llama_init_from_model(self._model, settings)
-        api.llama_memory_clear(api.llama_get_memory(self._contexts[streams]), True)
-        return self._contexts[streams]
-
-    def _decode(self, context: Any, rows: list[tuple[int, int, int]], outputs: int) -> None:
-        batch = self._batch
-        batch.n_tokens = len(rows)
-        for row, (stream, position, token) in enumerate(rows):
-            batch.seq_id[row][0], batch.pos[row], batch.token[row] = stream, position, token
-            batch.n_seq_id[row], batch.logits[row] = 1, row >= len(rows) - outputs
-        if status := self._api.llama_decode(context, batch):
-            raise RuntimeError(f"llama_decode returned {status}.")
-
-
-def quiet_llama_cpp() -> Any:
-    import logging
-
-    import llama_cpp
-
-    logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL)
-    llama_cpp.llama_backend_init()
-    return llama_cpp
 
 
 class Transformers:
@@ -159,7 +135,7 @@ class Transformers:
 
     def rate(self, workload: Workload) -> float:
         start = time.perf_counter()
-        output = self._model(self._tensor(_prompts(workload)), logits_to_keep=1)
+        output = self._model(self._tensor(random_prompts(workload)), logits_to_keep=1)
         prefilled = time.perf_counter()
         if not workload.steps:
             return workload.prompt / (prefilled - start)
@@ -171,7 +147,7 @@ class Transformers:
         """Through `generate`, greedy, from its first token on."""
         arrivals: list[float] = []
         clock = SimpleNamespace(put=lambda _: arrivals.append(time.perf_counter()), end=lambda: None)
-        ids, count = self._tensor(_prompts(workload)), workload.steps + 1
+        ids, count = self._tensor(random_prompts(workload)), workload.steps + 1
         options = {"min_new_tokens": count, "max_new_tokens": count, "pad_token_id": 0}
         self._model.generate(ids, attention_mask=ids > 0, streamer=clock, **options)
         return workload.steps / (arrivals[-1] - arrivals[-count])
@@ -180,15 +156,30 @@ class Transformers:
 @cache
 def _blocks() -> list[np.ndarray]:
     """Kept, since a virtual machine hands freed memory back to its host seconds later, and stalls whoever runs then."""
-    return [np.ones((1 << 29) // 8 // compute_threads(), np.int64) for _ in range(compute_threads())]
+    return [np.ones((1 << 29) // 32 // compute_threads() * 4, np.int64) for _ in range(compute_threads())]
+
+
+@cache
+def _reader() -> Callable[[np.ndarray], int]:
+    """Through four streams, as the kernels read their weights. One stream gets a tenth to a third less."""
+    import numba
+
+    @numba.njit("int64(int64[::1])", nogil=True)
+    def read(block: np.ndarray) -> int:
+        total, (first, second, third, fourth) = 0, block.reshape(4, -1)
+        for index in range(len(first)):
+            total += first[index] + second[index] + third[index] + fourth[index]
+        return total
+
+    return read
 
 
 def read_bandwidth() -> float:
     """Bytes a second that the compute threads can read from memory together: the best of a few passes."""
-    blocks, seconds = _blocks(), []
+    blocks, seconds, read = _blocks(), [], _reader()
     with ThreadPoolExecutor(len(blocks)) as threads:
         for _ in range(5):
             start = time.perf_counter()
-            list(threads.map(np.max, blocks))
+            list(threads.map(read, blocks))
             seconds.append(time.perf_counter() - start)
     return sum(block.nbytes for block in blocks) / min(seconds)

@@ -33,8 +33,8 @@ def main() -> None:
         rivals[f"auto, which is {engine.info.precision}" if precision == "auto" else precision] = engine.logits
     with tempfile.TemporaryDirectory() as folder:
         if options.llama_cpp:
-            from bench.contenders import LlamaCpp, quiet_llama_cpp
             from bench.gguf_export import export
+            from bench.llama_cpp_peer import LlamaCpp, quiet_llama_cpp
 
             quiet_llama_cpp()
             rivals["llama.cpp Q8_0"] = LlamaCpp(export(options.model, Path(folder), ["Q8_0"])["Q8_0"], False).logits

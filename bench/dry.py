@@ -56,7 +56,8 @@ def main() -> None:
     parser.add_argument("--model", default="smollm2-135m")
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    engine = load(options.model)
+    engine: Any = load(options.model)
+    engine.scheduler.guessing = False  # so that a token is a step
     cases: list[tuple[str, Prompt, Sampling]] = [("a chat reply", STORY, _USUAL)]
     for length in (1000, min(8000, engine.info.context_length - _STEPS)):
         for name, loop in (("a sentence", " The fern grows in the shade of the old wall."), ("one token", " ha")):

@@ -95,7 +95,7 @@ def against_limits(rounds: int) -> Iterator[Measure]:
 def _against_limit(model: str, folder: str, ours: Isolated, rounds: int) -> Measure:
     decode, name = partial(ours.call, "rate", Workload(1, 16, 112)), f"decode, {model}"
     if model in UNREAD_BYTES:
-        read = ours.call("weight_bytes") - UNREAD_BYTES[model]
+        read = ours.call("bytes_read") - UNREAD_BYTES[model]
         rates = in_turns(rounds, {"ours": decode, "limit": lambda: read_bandwidth() / read})
         return Measure(name, rates["ours"], rates["limit"], "bandwidth ÷ bytes read", "tokens/s", 0.7)
     with closing(Isolated(_OnTorch, folder)) as plain:

@@ -78,13 +78,10 @@ class _ClockedProgram(Program):
 
 
 class Profiled(Terrarium):
-    """With no guesses, so that a step is a token."""
-
     def __init__(self, model: str) -> None:
         self._program = _ClockedProgram()
         with patch.object(recorder, "Program", lambda: self._program):
             super().__init__(model, backend="native")
-        self.engine.scheduler.guessing = False
 
     def milliseconds(self, workload: Workload) -> list[float]:
         """A token's mean time in each of `PARTS`."""
@@ -98,7 +95,7 @@ def _row(model: str, depth: int, rounds: int) -> list[str]:
     with ExitStack() as stack:
         source = stack.enter_context(random_model(model)) if model in UNREAD_BYTES else model
         ours = stack.enter_context(closing(Isolated(Profiled, source)))
-        read = ours.call("weight_bytes") - UNREAD_BYTES.get(model, 0)
+        read = ours.call("bytes_read") - UNREAD_BYTES.get(model, 0)
         taken = [
             [*ours.call("milliseconds", Workload(1, depth, 64)), 1000 * read / read_bandwidth()] for _ in range(rounds)
         ]
@@ -112,7 +109,7 @@ def main() -> None:
     options = parser.parse_args()
     runs = [(options.model, 16)] if options.model else _RUNS
     print(f"{machine()}\nMilliseconds a token\n")
-    header = ["model", "depth", *PARTS, "weights ÷ bandwidth"]
+    header = ["model", "depth", *PARTS, "bytes read ÷ bandwidth"]
     print_table(header, (_row(model, depth, options.rounds) for model, depth in runs))
 
 

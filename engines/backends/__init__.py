@@ -6,6 +6,7 @@ from math import inf
 
 import torch
 
+from engines.backends.quantize import weight_bytes
 from engines.errors import UnsupportedError
 from engines.layers import Wiring
 from engines.load_options import LoadOptions
@@ -30,6 +31,13 @@ class Placement:
         if self.device.type != "cuda":
             return free_memory()
         return int(gpu_memory(self.device)) - torch.cuda.memory_allocated(self.device)
+
+    def weight_bytes(self, network: Wiring) -> int:
+        if self.backend != "native":
+            return weight_bytes(network, self.precision)
+        from engines.backends.native.rough_head import rough_bytes_for
+
+        return weight_bytes(network, self.precision) + rough_bytes_for(network, self.precision)
 
     def place(self, network: Wiring, context_length: int) -> Runner:
         """Convert the network's weights, which it then no longer holds."""

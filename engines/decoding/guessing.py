@@ -22,6 +22,7 @@ class Repeats:
     def __init__(self, ids: Sequence[int]) -> None:
         self._ids, self._chances = list(ids), [0.0, *_CHANCES]
         self._text = "".join(map(_character, ids))  # so that `str.rfind` does the searching
+        self._length = self._next = 0  # of the repeat; where the token that followed it stands
         self._search(len(_CHANCES))
 
     def add(self, token: int) -> None:

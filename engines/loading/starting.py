@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from engines.backends import Placement, choose_placement
-from engines.backends.quantize import weight_bytes
 from engines.compiler.precision import SMALL_DRIFT, Rounding
 from engines.compiler.refusal import Refusal
 from engines.compiler.subject import Subject
@@ -48,7 +47,7 @@ class Starter:
     reserve: Callable[[int], None]
 
     def network(self, network: Wiring, context_length: int, parameters: int, placement: Placement) -> Running:
-        size = weight_bytes(network, placement.precision)
+        size = placement.weight_bytes(network)
         estimate = estimate_footprint(network, placement.backend, placement.precision)
         cache, bound_by = self.options.cache_memory, "The server's --cache-memory"
         cache = default_cache_memory(estimate, context_length, size) if cache is None else cache

@@ -1,8 +1,10 @@
 """The native backend's promises that the families do not show: routing, threads, forks, other CPUs, the fallback."""
 
 import itertools
+import math
 import os
 import platform
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -10,10 +12,35 @@ import torch
 
 from engines.backends.eager.runner import TorchRunner
 from engines.backends.native import target
+from engines.backends.native.kernels.attention import HALVED_FROM
 from engines.backends.native.runner import NativeRunner
-from engines.layers import AddPositions, Chain, Experts, FeedForward, Matrix, Network, linear, short_convolution
+from engines.layers import (
+    AddPositions,
+    Chain,
+    Constant,
+    Experts,
+    FeedForward,
+    KeyValues,
+    Matrix,
+    Network,
+    Projections,
+    Scoring,
+    linear,
+    short_convolution,
+    stacked,
+)
 from engines.runner import Segment
 from tests.support.models import FIXTURES, GOLDEN, feed, run_python, save_transformers_model
+
+
+@dataclass
+class ScoredAttention:
+    projections: Projections
+    history: KeyValues
+    scoring: Scoring | None
+
+    def __call__(self, ops, x):
+        return ops.attend(*self.projections(ops, x), self.history, self.scoring)
 
 
 def both_runners(build):
@@ -51,6 +78,34 @@ def test_tied_router_scores_go_the_way_of_torch_topk(chosen):
     for runner in both_runners(build):
         chose = [feed(runner, runner.new_state(), range(at, at + 64), [64]) > 0 for at in range(0, len(scores), 64)]
         np.testing.assert_array_equal(np.concatenate(chose), want)
+
+
+@pytest.mark.parametrize(
+    ("history", "scoring"),
+    [
+        (KeyValues(3, 8), None),
+        (KeyValues(1, 8, pieces=3), None),
+        (KeyValues(1, 24, window=1), None),
+        (KeyValues(3, 8, window=70), Scoring(0.3, 2.0, Constant(torch.linspace(1, -3, 6 * 40).view(6, 40)))),
+        (KeyValues(3, 8, block=100), None),
+        (KeyValues(3, 8), Scoring(0.3, 0.0, Constant(torch.tensor([[0.0, 1.0, -math.inf]] * 6)))),
+    ],
+    ids=["plain", "pieces", "one entry", "window, cap and bias", "blocks", "a masked half"],
+)
+def test_attention_in_halves_is_right_and_the_same_in_any_chunks(history, scoring):
+    def build():
+        torch.manual_seed(0)
+        queries = 24 if history.pieces > 1 else 48
+        weights = [torch.randn(width, 16) / 3 for width in (queries, 24, 24)]
+        attention = ScoredAttention(stacked(*weights), history, scoring)
+        return Network(Matrix(torch.randn(50, 16)), [attention], [linear(torch.randn(50, queries))])
+
+    ids = np.random.default_rng(0).integers(50, size=HALVED_FROM + 90)
+    eager, native = TorchRunner(build(), "float32", torch.device("cpu")), NativeRunner(build(), "float32", len(ids))
+    whole = feed(native, native.new_state(), ids, [137])
+    np.testing.assert_allclose(whole, feed(eager, eager.new_state(), ids, [137]), atol=1e-4)
+    for sizes in ([1], [7], [128]):
+        np.testing.assert_array_equal(feed(native, native.new_state(), ids, sizes), whole)
 
 
 def test_wrong_wiring_is_caught_before_a_kernel_runs():
@@ -125,6 +180,13 @@ for folder in sys.argv[2:]:
         assert ours < 1.2 * reference
 print(target.HAS_HALF)
 """
+WIDE_SHORTLISTS = """
+from engines.backends.native import target
+target.PANEL = 32
+from tests.engine.test_shortlist import assert_shortlists_hold, cap, toy
+assert_shortlists_hold(toy(cap), range(40), count=5)
+print("held")
+"""
 
 
 @pytest.mark.slow
@@ -144,3 +206,4 @@ def test_kernels_for_a_generic_cpu_are_right_and_cached_on_disk(tmp_path):
 def test_the_wider_panels_of_avx512_are_right(tmp_path):
     cache = {} if target.PANEL == 32 else {"NUMBA_CACHE_DIR": str(tmp_path)}  # the usual one holds this CPU's width
     assert run_python(EVERY_KERNEL, 32, *(GOLDEN / fixture for fixture in FIXTURES), **cache)
+    assert "avx2" not in target.FEATURES or run_python(WIDE_SHORTLISTS, **cache)

@@ -53,11 +53,11 @@ def build(folder):
 """
 
 
-def save_architecture(folder, name):
+def save_architecture(folder, name, **changes):
     """Returns transformers' own module. Those that have a family here get a `model.py`, so that they compile too."""
     sizes = {"hidden_size": 64, "head_dim": 16, "max_position_embeddings": 96, "pad_token_id": 0}
     sizes |= {"head_dim": None} if name == "falcon" else {}
-    model = save_transformers_model(folder, name, **sizes | ARCHITECTURES[name])
+    model = save_transformers_model(folder, name, **sizes | ARCHITECTURES[name] | changes)
     has_family = name in ("llama", "gpt2", "qwen3")
     (folder / "terrarium.toml").write_text("context_length = 96\n" + "checkpoint = false" * has_family)
     if has_family:

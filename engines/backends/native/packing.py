@@ -71,7 +71,8 @@ def _fill(packed: Packed, matrix: Matrix) -> None:
         if missing := -len(weight) % PANEL:
             weight = torch.nn.functional.pad(weight, (0, 0, 0, missing))
         if packed.precision == "int8":
-            _fill_int8(*(view[run] for view in blocks_of(packed.data, matrix)), weight)
+            lines, scales = blocks_of(packed.data, matrix)
+            _fill_int8(lines[run], scales[run], weight)
         else:
             lines = torch.from_numpy(packed.data).view(getattr(torch, packed.precision)).view(panels(matrix), -1, PANEL)
             lines[run] = weight.unflatten(0, (-1, PANEL)).transpose(1, 2)

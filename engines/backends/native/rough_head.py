@@ -13,8 +13,8 @@ from engines.backends.native.kernels.shortlist import MIDDLE
 from engines.backends.native.memory import aligned
 from engines.backends.native.packing import Packed, blocks_of, groups, panels, slices
 from engines.backends.native.target import FEATURES, PANEL
-from engines.backends.quantize import GROUP
-from engines.layers import Matrix
+from engines.backends.quantize import GROUP, precision_of
+from engines.layers import Matrix, Wiring, parts_of
 
 _SMALLEST_VOCABULARY = 8192  # below this, the panels of a shortlist are much of the head
 _SAMPLED_SLICES = 12  # show the columns' means and spreads
@@ -25,7 +25,14 @@ def may_be_head(matrix: Matrix, precision: str, vocab_size: int) -> bool:
     return precision == "int8" and matrix.outputs >= vocab_size >= _SMALLEST_VOCABULARY and "avx2" in FEATURES
 
 
-def rough_bytes(matrix: Matrix) -> int:
+def rough_bytes_for(network: Wiring, precision: str) -> int:
+    """Before it is recorded, so the head is taken to be the last matrix that may be one."""
+    matrices = [part for part in parts_of(network) if isinstance(part, Matrix)]
+    heads = [matrix for matrix in matrices if may_be_head(matrix, precision_of(matrix, precision), network.vocab_size)]
+    return _rough_bytes(heads[-1]) if heads else 0
+
+
+def _rough_bytes(matrix: Matrix) -> int:
     return panels(matrix) * groups(matrix.inputs) * (PLANES * INT4_PIECE + SCALE_BYTES)
 
 
@@ -33,8 +40,8 @@ class RoughHead:
     """Its arrays can be recorded at once, and are filled by `fit`."""
 
     def __init__(self, matrix: Matrix, packed: Packed) -> None:
-        self._matrix, self._exact = matrix, packed
-        self.weights = aligned(rough_bytes(matrix), np.uint8)
+        self._matrix, self.exact = matrix, packed
+        self.weights = aligned(_rough_bytes(matrix), np.uint8)
         self.offsets = aligned(panels(matrix) * PANEL, np.float32)  # W m
         self.centre, self.gain, self.common = aligned(3 * groups(matrix.inputs) * GROUP, np.float32).reshape(3, -1)
 
@@ -61,7 +68,7 @@ class RoughHead:
 
     def _exact_weights(self, run: slice) -> Tensor:
         """[panels, inputs, PANEL]"""
-        lines, scales = (view[run] for view in blocks_of(self._exact.data, self._matrix))
+        lines, scales = (view[run] for view in blocks_of(self.exact.data, self._matrix))
         steps = lines.view(torch.int8).unflatten(4, (2, PANEL, 2)).transpose(5, 6)
         weights = steps.to(torch.float32, memory_format=torch.contiguous_format).flatten(2, 5)
         return weights.mul_(scales.float()[:, :, None]).flatten(1, 2)

@@ -5,6 +5,7 @@ import math
 from array import array
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -48,9 +49,9 @@ class NativeRunner:
         self._ranked = np.zeros(MOST_RANKED + 1, np.int64), np.zeros(MOST_RANKED, np.float32)
         self._ranked_addresses = [address(buffer) for buffer in self._ranked]
 
-        self.longest_shortlist = 0
+        self.rough_head, self.longest_shortlist = recorder.product and recorder.product.rough, 0
         if product := recorder.product:
-            self._requests = product.requests.data
+            self._requests: Any = product.requests.data  # a memoryview is quicker than NumPy
             self.longest_shortlist = min(MOST_RANKED, panels(product.matrix) // _PANELS_FOR_EACH_RANK)
             if not self._fit_rough_head(product):
                 self.longest_shortlist = 0
@@ -96,7 +97,7 @@ class NativeRunner:
     def rank(self, logits: np.ndarray, count: int, floor: float = -math.inf) -> np.ndarray:
         if count > MOST_RANKED:
             return rank(logits, count, floor)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(logits))  # `address` takes as long as the ranking
+        start = ctypes.addressof(ctypes.c_char.from_buffer(logits.data))  # `address` takes as long as the ranking
         self._rank(start, len(logits), *self._ranked_addresses, count, float_bits(floor))
         return self._ranked[0][: self._ranked[0].item(MOST_RANKED)].copy()
 
