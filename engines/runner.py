@@ -30,7 +30,8 @@ class State(Protocol):
 class Shortlist:
     """Says that only the `count` largest logits of a row matter, and of those only ones within `reach` of the largest.
 
-    A runner may then return upper bounds for the others. If it does, each step sets `floors` and `exact`.
+    A runner may then return upper bounds for the others. If it does, each step sets `floors` and `exact`, which
+    hold until the next.
     """
 
     count: int

@@ -16,7 +16,7 @@ from engines.protocol import TokenLogprob
 from engines.runner import Shortlist
 from engines.settings import Sampling
 
-Rank = Callable[..., np.ndarray]  # `Runner.rank`
+Rank = Callable[[np.ndarray, int, float], np.ndarray]
 _COLDEST = 1e-6  # a lower temperature is greedy, and would overflow
 _BLOCK = 256
 _NEGLIGIBLE = 24 * math.log(2)  # nats below the likeliest token, where float32 can no longer add a weight to its
@@ -51,17 +51,17 @@ class Sampler:
         uses_dry = settings.dry_multiplier and settings.dry_penalty_last_n != 0
         self._dry = cache(partial(Dry, settings, prompt, vocab_size, token_bytes)) if uses_dry else None
         self._greedy = self._temperature < _COLDEST
-        self._reach = 0.0 if self._greedy else _NEGLIGIBLE * self._temperature
+        # A draw is among this many of the best tokens (0: all), and no further than this below the best.
+        self._count, self._reach = (1, 0.0) if self._greedy else (self._top_k, _NEGLIGIBLE * self._temperature)
 
     def shortlist(self) -> Shortlist | None:
         """The logits that a draw needs. None: all, for lack of a top-k or since a setting may raise any of them."""
-        count = 1 if self._greedy else self._top_k
         lowerings = self._repetition - 1, self._presence, self._frequency, *(-bias for bias in self._bias.values())
-        if not count or min(lowerings) < 0:
+        if not self._count or min(lowerings) < 0:
             return None
         if any(lowerings) or self._dry:  # tokens from further down take the places of those that are lowered
-            return Shortlist(2 * count + 16, math.inf)
-        return Shortlist(count, self._reach + _ROUNDING)
+            return Shortlist(2 * self._count + 16, math.inf)
+        return Shortlist(self._count, self._reach + _ROUNDING)
 
     def pick(
         self, logits: np.ndarray, allowed: np.ndarray | None = None, shortlist: Shortlist | None = None, output: int = 0
@@ -71,13 +71,11 @@ class Sampler:
         self._adjust(logits)
         if allowed is not None:
             logits[~allowed] = -np.inf
-        count, floor = 1 if self._greedy else self._top_k or 1, -math.inf
-        if shortlist and shortlist.exact:
-            floor = shortlist.floors[output]
-        ids = self._rank(logits, count, floor).tolist()
+        floor = shortlist.floors[output] if shortlist and shortlist.exact else -math.inf
+        ids = self._rank(logits, self._count or 1, floor).tolist()
         values = list(map(logits.item, ids))
-        if shortlist and shortlist.exact and len(ids) < count and not (ids and values[0] - self._reach >= floor):
-            return self.pick(shortlist.exact(output), allowed)  # a token that matters has only a bound
+        if shortlist and shortlist.exact and not self._suffice(values, floor):
+            return self.pick(shortlist.exact(output), allowed)
         if not math.isfinite(values[0]):
             raise not_finite()
         if self._greedy:
@@ -91,6 +89,10 @@ class Sampler:
             self._seen.add(token)
             self._seen_ids = np.append(self._seen_ids, token)
         return token
+
+    def _suffice(self, best: list[float], floor: float) -> bool:
+        """Whether a draw needs no logit below the floor, where there are only bounds."""
+        return bool(best) and math.isfinite(best[0]) and (len(best) == self._count or best[0] - self._reach >= floor)
 
     def _adjust(self, logits: np.ndarray) -> None:
         if self._repetition != 1:
@@ -161,7 +163,7 @@ def describe_tokens(
     """Each token under its own row of logits. Ids that have no text are never among the alternatives."""
     described = []
     for token, row in zip(tokens, map(log_softmax, logits), strict=False):
-        ids = rank(row[:vocab_size], min(alternatives, vocab_size)).tolist() if alternatives else []
+        ids = rank(row[:vocab_size], min(alternatives, vocab_size), -math.inf).tolist() if alternatives else []
         described.append(TokenLogprob(token, float(row[token]), tuple((other, float(row[other])) for other in ids)))
     return described
 

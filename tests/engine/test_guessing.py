@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from engines import CatalogEntry, LoadOptions, load, load_entry
+from engines import Catalog, LoadOptions, load, load_entry
 from engines.decoding.guessing import MOST_GUESSES, Repeats
 from engines.decoding.state_budget import BLOCK
 from tests.support.compiled import save_architecture
@@ -91,9 +91,8 @@ def test_guesses_keep_to_the_cache_memory_that_a_reply_was_given(tmp_path):
     save_transformers_model(tmp_path, "llama", max_position_embeddings=4 * BLOCK)
     state = load(tmp_path, device="cpu").scheduler.runner.new_state()
     state.reserve(BLOCK)
-    engine = load_entry(
-        CatalogEntry("tight", "Tight", str(tmp_path)), LoadOptions("cpu", cache_memory=3 * state.nbytes)
-    )
+    options = LoadOptions("cpu", cache_memory=3 * state.nbytes)
+    engine = load_entry(Catalog.read().resolve(tmp_path), options, lambda progress: None, lambda size: None)
     prompts = [[5] * (BLOCK - 20), [9] * (BLOCK - 30)]  # one of them has to give way
     assert steps_saved(engine, prompts, logit_bias={5: 60}, max_tokens=60) > 40
     clients = [Client(engine, prompt, logit_bias={5: 60}, max_tokens=60) for prompt in prompts]

@@ -88,6 +88,24 @@ def test_a_cap_or_padding_may_follow_the_product():
     assert_shortlists_hold(toy(lambda ops, x: ops.split(x, [VOCAB, 99])[0], outputs=VOCAB + 99), range(40))
 
 
+@pytest.mark.parametrize("kind", ["heavy tails", "an outlier in each row", "a loud group in each row"])
+def test_a_head_with_outliers_keeps_its_likeliest_tokens(kind):
+    torch.manual_seed(0)
+    head, rows = torch.randn(VOCAB, 576), range(VOCAB)
+    if kind == "heavy tails":
+        head = torch.distributions.StudentT(3.0).sample(head.shape)
+    elif kind == "an outlier in each row":
+        head[rows, torch.randint(576, [VOCAB])] *= 15
+    else:
+        head.view(VOCAB, 9, 64)[rows, torch.randint(9, [VOCAB])] *= 8
+    runner = NativeRunner(Network(Matrix(torch.randn(VOCAB, 576)), [], [linear(head)]), "int8", 144)
+    for start in range(0, 576, 144):
+        exact, bounds = (logits(runner, range(start, start + 144), wish) for wish in (None, Shortlist(1, 0)))
+        np.testing.assert_array_equal(bounds.argmax(1), exact.argmax(1))
+        assert (bounds >= exact).mean() > 0.9999
+    assert runner.longest_shortlist or kind != "a loud group in each row"  # the others may go without
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["gemma2", "mamba", "granite"])
 def test_compiled_models_get_shortlists(tmp_path, name):
@@ -102,8 +120,9 @@ def test_compiled_models_get_shortlists(tmp_path, name):
         lambda ops, x: ops.apply("copy", [(x, Columns(torch.arange(VOCAB).flip(0)))]),
         lambda ops, x: ops.multiply(x, x),
         Chain([rms_norm(torch.ones(VOCAB), 1e-5)]),
+        lambda ops, x: ops.multiply(x, Constant(torch.where(torch.arange(VOCAB) % 200 == 0, -1.0, 1.0))),
     ],
-    ids=["negated", "reordered", "squared", "normalised"],
+    ids=["negated", "reordered", "squared", "normalised", "a few negated"],
 )
 def test_a_head_that_would_spoil_the_bounds_gets_no_shortlists(after):
     runner = toy(after)

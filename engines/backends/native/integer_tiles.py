@@ -36,8 +36,9 @@ PLANES, LINE_BYTES, SCALE_BYTES = 4, 4 * PANEL, 2 * PANEL
 #: A block's bytes in each plane.
 INT8_PIECE, INT4_PIECE = PANEL * GROUP // PLANES, PANEL * GROUP // 2 // PLANES
 PLANE_PREFETCH_BYTES = 512
-#: For 4-bit weights, a group of activations is its int8 steps, and then a float that is added to its sums.
-INT4_WORDS = GROUP // 4 + 1
+#: For 4-bit weights, a group of activations is its int8 steps and two floats. The first is added to its sums. The
+#: second is their margin of error, and each output is raised by the root of the sum of its margins' squares.
+INT4_CORRECTION, INT4_MARGIN, INT4_WORDS = range(GROUP // 4, GROUP // 4 + 3)
 #: A step no larger than this lets a whole group's products with 4-bit weights be summed in int16.
 INT4_LARGEST_STEP = 63
 _SHORT_SUMS = ir.VectorType(I16, 2 * PANEL)
@@ -98,11 +99,17 @@ def _int8_value(builder: Any, sums: Any, steps: Any) -> Any:
 
 def _int4_value(builder: Any, sums: Any, steps: Any) -> Any:
     value = builder.sitofp(_pair_products(builder, sums, I32(0x0001_0001)), SUMS)
-    return builder.fadd(value, splat(builder, load(builder, steps, INT4_WORDS - 1, F32)))
+    return builder.fadd(value, splat(builder, load(builder, steps, INT4_CORRECTION, F32)))
 
 
 def _integer_tile(
-    piece: int, words: int, kind: Any, add_line: Callable[..., None], value_of: Callable[..., Any]
+    piece: int,
+    words: int,
+    kind: Any,
+    add_line: Callable[..., None],
+    value_of: Callable[..., Any],
+    *,
+    bounds: bool = False,
 ) -> Any:
     """A group of activations is `words` long, of which each line takes two. A group's sums have the type `kind`."""
 
@@ -135,7 +142,8 @@ def _integer_tile(
             all_scales = builder.gep(weights, [builder.mul(plane, I64(PLANES))])
 
             def emit(count: int) -> None:
-                inputs, sums = rows_of(builder, x, x_stride, count), variables(builder, [SUMS(None)] * count)
+                inputs = rows_of(builder, x, x_stride, count)
+                sums, squares = (variables(builder, [SUMS(None)] * count) for _ in range(2))
                 with cgutils.for_range(builder, groups) as group:
                     number = builder.add(first, group.index)
                     block = builder.gep(weights, [builder.mul(number, I64(piece))])
@@ -147,11 +155,18 @@ def _integer_tile(
                     emit_prefetch(builder, bits, I64(PLANE_PREFETCH_BYTES))
                     scales = from_bfloat16(builder, load(builder, bits, 0, ir.VectorType(I16, PANEL)))
                     scale_at = builder.add(builder.mul(groups, I64(words)), group.index)
-                    for row, value, total in zip(inputs, values, sums, strict=True):
+                    for row, own, value, total, square in zip(inputs, steps, values, sums, squares, strict=True):
                         both = builder.fmul(splat(builder, load(builder, row, scale_at, F32)), scales)
                         builder.store(multiply_add(builder, value, both, builder.load(total)), total)
-                for row, total in zip(rows_of(builder, out, out_stride, count), sums, strict=True):
-                    builder.store(builder.load(total), pointer_at(builder, row, 0, SUMS), align=4)
+                        if bounds:
+                            margin = builder.fmul(both, splat(builder, load(builder, own, INT4_MARGIN, F32)))
+                            builder.store(multiply_add(builder, margin, margin, builder.load(square)), square)
+                for row, total, square in zip(rows_of(builder, out, out_stride, count), sums, squares, strict=True):
+                    result = builder.load(total)
+                    if bounds:
+                        root = call_llvm(builder, f"llvm.sqrt.v{PANEL}f32", SUMS, builder.load(square))
+                        result = builder.fadd(result, root)
+                    builder.store(result, pointer_at(builder, row, 0, SUMS), align=4)
 
             for_each_row_count(builder, rows, INT8_TILE, emit)
 
@@ -162,4 +177,4 @@ def _integer_tile(
 
 
 int8_tile = _integer_tile(INT8_PIECE, GROUP // 2, INTEGER_SUMS, _add_int8_line, _int8_value)
-int4_tile = _integer_tile(INT4_PIECE, INT4_WORDS, _SHORT_SUMS, _add_int4_line, _int4_value)
+int4_tile = _integer_tile(INT4_PIECE, INT4_WORDS, _SHORT_SUMS, _add_int4_line, _int4_value, bounds=True)

@@ -61,7 +61,7 @@ class RoughHead:
             weights = self._exact_weights(run)
             offsets[run] = centre @ weights
             quiet = weights.sub_(common[:, None]).mul_(balance[:, None]).unflatten(1, (-1, GROUP))
-            scales[run] = quiet.abs().amax(2) / (MIDDLE + 0.5)
+            scales[run] = quiet.abs().amax(2) / MIDDLE
             steps = quiet.div_(scales[run].float().clamp(min=1e-30)[:, :, None]).add_(MIDDLE).round_().clamp_(0, 15)
             low, high = steps.unflatten(2, (-1, PLANES, 2, 4)).unbind(4)
             lines[run].unflatten(4, (PANEL, 4)).copy_(low.add_(high, alpha=16).transpose(4, 5))

@@ -1,6 +1,7 @@
 """Packs and records a network, then steps it. A step calls neither torch nor anything that gives up the GIL twice."""
 
 import ctypes
+import logging
 import math
 from array import array
 from collections.abc import Sequence
@@ -22,9 +23,10 @@ from engines.backends.native.team import team
 from engines.layers import Matrix, Wiring, parts_of
 from engines.runner import MAX_ROWS, Segment, Shortlist, rank
 
+log = logging.getLogger(__name__)
 _PANELS_FOR_EACH_RANK = 8  # a longer shortlist would score too much of the head
 _SAMPLE_TOKENS, _SAMPLE_CHUNK = 40, 8  # in small chunks, so that few rows of the buffers become resident
-_MOST_SCORED, _LEAST_BOUNDED = 0.25, 0.99  # shares of the logits
+_MOST_SCORED, _LEAST_BOUNDED = 0.25, 0.9995  # shares of the logits
 
 
 class NativeRunner:
@@ -39,21 +41,22 @@ class NativeRunner:
         sizes = context_length, network.vocab_size, 4 if precision == "float32" else 2, self._team.size
         recorder = ShortlistRecorder(packed, batch, counts, *sizes)
         hidden, head_start = network.hidden(recorder), recorder.program.mark()
-        self._logits = recorder.head(network, recorder.gather(hidden, wanted, counts + 16)).array
+        self._logits = recorder.head(network, recorder.gather(hidden, wanted, counts + 16), counts + 8).array
         self._program, self._layout = recorder.program, recorder.layout
         self._entry, self._head_entry = self._program.finish(), self._program.finish(head_start)
         self.rewinds = not self._layout.carry_bytes
 
         # A PYFUNCTYPE call keeps the GIL; getting it back could take longer than the ranking.
-        self._rank = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 6)(ranking.rank.address)
-        self._ranked = np.zeros(MOST_RANKED + 1, np.int64), np.zeros(MOST_RANKED, np.float32)
+        self._rank = ctypes.PYFUNCTYPE(None, *[ctypes.c_int64] * 7)(ranking.rank.address)
+        self._ranked = np.zeros(MOST_RANKED, np.int64), np.zeros(MOST_RANKED, np.float32), np.zeros(1, np.int64)
         self._ranked_addresses = [address(buffer) for buffer in self._ranked]
 
         self.rough_head, self.longest_shortlist = recorder.product and recorder.product.rough, 0
         if product := recorder.product:
             self._requests: Any = product.requests.data  # a memoryview is quicker than NumPy
             self.longest_shortlist = min(MOST_RANKED, panels(product.matrix) // _PANELS_FOR_EACH_RANK)
-            if not self._fit_rough_head(product):
+            if context_length < _SAMPLE_CHUNK or not self._fit_rough_head(product, network.vocab_size):
+                log.info("Shortlists do not suit this model's head, so every token reads all of it")
                 self.longest_shortlist = 0
 
     def new_state(self) -> NativeState:
@@ -99,7 +102,8 @@ class NativeRunner:
             return rank(logits, count, floor)
         start = ctypes.addressof(ctypes.c_char.from_buffer(logits.data))  # `address` takes as long as the ranking
         self._rank(start, len(logits), *self._ranked_addresses, count, float_bits(floor))
-        return self._ranked[0][: self._ranked[0].item(MOST_RANKED)].copy()
+        ids, _, found = self._ranked
+        return ids[: found.item()].copy()
 
     def _exact_logits(self, rows: list[int], output: int) -> np.ndarray:
         """Run the whole head on one row of the last step, and leave that step's logits as they are."""
@@ -109,9 +113,9 @@ class NativeRunner:
         exact, self._logits[0] = self._logits[0].copy(), kept
         return exact
 
-    def _fit_rough_head(self, product: HeadProduct) -> bool:
+    def _fit_rough_head(self, product: HeadProduct, vocab_size: int) -> bool:
         """Returns whether shortlists are right and short. They are not if, say, a softmax follows the product."""
-        tokens = np.random.default_rng(0).integers(self._logits.shape[1], size=_SAMPLE_TOKENS + _SAMPLE_CHUNK)
+        tokens = np.random.default_rng(0).integers(vocab_size, size=_SAMPLE_TOKENS + _SAMPLE_CHUNK)
         probe, sample = (ids[: self._context_length].tolist() for ids in np.split(tokens, [_SAMPLE_CHUNK]))
 
         def run(state: NativeState, ids: list[int], shortlist: Shortlist | None = None) -> np.ndarray:
@@ -125,6 +129,6 @@ class NativeRunner:
 
         shortlist = Shortlist(10, math.inf)
         exact, bounds = run(self.new_state(), probe).copy(), run(self.new_state(), probe, shortlist)
-        scored, promised = bounds == exact, bounds >= np.array(shortlist.floors)[:, None]
-        is_right = scored[promised].all() and (bounds >= exact).mean() >= _LEAST_BOUNDED
-        return bool(is_right and scored.mean() <= _MOST_SCORED)
+        scored, floors = bounds == exact, np.array(shortlist.floors)[:, None]
+        is_right = scored[(bounds >= floors) | (exact >= floors)].all() and (bounds >= exact).mean() >= _LEAST_BOUNDED
+        return bool(is_right and (scored & np.isfinite(exact)).mean() <= _MOST_SCORED)

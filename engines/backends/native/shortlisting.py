@@ -32,9 +32,9 @@ class ShortlistRecorder(Recorder):
     product: HeadProduct | None = None
     _listed_rows = _head_rows = 0
 
-    def head(self, network: Wiring, hidden: Value) -> Value:
-        """The rows with shortlists come first. Their number is the word before that of all the rows of `hidden`."""
-        self._listed_rows, self._head_rows = hidden.rows - 8, hidden.rows
+    def head(self, network: Wiring, hidden: Value, ends: int) -> Value:
+        """`ends` is the address of two row counts: the first rows, which have shortlists, and all those of `hidden`."""
+        self._listed_rows, self._head_rows = ends, hidden.rows
         logits = network.logits(self, hidden)
         if self.product:
             rest = self.program.take(self.product.end)
@@ -48,7 +48,8 @@ class ShortlistRecorder(Recorder):
             return super().linear(x, matrix)
         self._quantized(x)
         start = self.program.mark()
-        out = self._product(x, matrix, np.array([0, packed.address], np.int64), self._listed_rows)
+        weights = np.array([0, packed.address], np.int64)  # for each run of rows: none for those with shortlists
+        out = self._product(x, matrix, weights, self._listed_rows)
         whole, requests = self.program.take(start), aligned(MAX_ROWS * shortlist.REQUEST_FIELDS, np.float32)
         self.product = HeadProduct(matrix, x, out, RoughHead(matrix, packed), requests, whole, self.program.mark())
         return out

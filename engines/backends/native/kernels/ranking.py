@@ -42,6 +42,5 @@ def keep_best(
 
 
 @Kernel
-def rank(logits: Floats, length: int, ids: Words, values: Floats, count: int, floor: int) -> None:
-    """The word after the room for ids says how many there are."""
-    ids[MOST_RANKED] = keep_best(logits, 0, length, ids, values, 0, count, float_from(floor))
+def rank(logits: Floats, length: int, ids: Words, values: Floats, found: Words, count: int, floor: int) -> None:
+    found[0] = keep_best(logits, 0, length, ids, values, 0, count, float_from(floor))

@@ -6,7 +6,9 @@ from numpy import float32
 
 from engines.backends.native.compiler import Floats, Kernel, helper
 from engines.backends.native.integer_tiles import (
+    INT4_CORRECTION,
     INT4_LARGEST_STEP,
+    INT4_MARGIN,
     INT4_PIECE,
     INT4_WORDS,
     INT8_PIECE,
@@ -46,7 +48,7 @@ def row_widths(panels: int, groups: int) -> tuple[int, int, int]:
 
 @Kernel
 def prepare(task: Task, out: View, x: View, groups: int, centre: Floats, gain: Floats, common: Floats) -> None:
-    """Centre, balance and round each row, and add each group's share of the margin. The items are rows.
+    """Centre, balance and round each row. The items are rows.
 
     After a row for `int4_tile` comes the part that all its logits share, and then room to work in.
     """
@@ -59,7 +61,6 @@ def prepare(task: Task, out: View, x: View, groups: int, centre: Floats, gain: F
         for index in range(x[WIDTH], groups * GROUP):
             balanced[index] = 0
         scales[groups] = shared
-        length = float32(math.sqrt(maths.squared_distance(balanced, groups * GROUP, maths.ZERO))) + _TINY
         for group in range(groups):
             own, prepared = shift(balanced, group * GROUP), shift(row_of(out, row), group * INT4_WORDS)
             scales[group] = step = (maths.largest_magnitude(own, GROUP) + _TINY) / _LARGEST_STEP
@@ -67,8 +68,8 @@ def prepare(task: Task, out: View, x: View, groups: int, centre: Floats, gain: F
             for index in range(GROUP):
                 int8s(prepared)[index] = bits_of(own[index] / step + maths.ROUNDER)
                 total += int8s(prepared)[index]
-            margin = _MARGIN * maths.squared_distance(own, GROUP, maths.ZERO) / length
-            prepared[INT4_WORDS - 1] = margin / step - MIDDLE * float32(total)
+            prepared[INT4_CORRECTION] = -MIDDLE * float32(total)
+            prepared[INT4_MARGIN] = _MARGIN * float32(math.sqrt(maths.squared_distance(own, GROUP, maths.ZERO))) / step
 
 
 @Kernel
