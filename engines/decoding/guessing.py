@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 
 #: How often the token after a repeat of 1, 2, 3 … tokens comes again, until a reply has shown its own rates.
 _CHANCES = (0.15, 0.25, 0.4, 0.5, 0.55, 0.6, 0.65, 0.8)
-_LEARNING_RATE = 0.15
+_LEARNING_RATE = 0.1
+# A rewrite leaves its source for a few tokens, and comes back a little further on. A repeat there counts as longer.
+_EDIT_TOKENS, _SKIPPED_TOKENS, _RETURN_BONUS = 6, 16, 2
 #: What a step's second, third … row adds to it, where the first costs 1. Past four rows the arithmetic sets the pace.
 _ROW_COSTS = (0.2, 0.2, 0.2, 0.3, 0.3, 0.3, 0.3)
 MOST_GUESSES = len(_ROW_COSTS)
@@ -23,6 +25,7 @@ class Repeats:
         self._ids, self._chances = list(ids), [0.0, *_CHANCES]
         self._text = "".join(map(_character, ids))  # so that `str.rfind` does the searching
         self._length = self._next = 0  # of the repeat; where the token that followed it stands
+        self._left_source = self._left_at = -_EDIT_TOKENS  # where the last repeat broke off: there, and here
         self._search(len(_CHANCES))
 
     def add(self, token: int) -> None:
@@ -32,8 +35,12 @@ class Repeats:
         self._text += _character(token)
         if foreseen:
             self._length, self._next = min(self._length + 1, len(_CHANCES)), self._next + 1
-        else:
-            self._search(min(self._length + 1, len(_CHANCES)))
+            return
+        if self._length > 1:
+            self._left_source, self._left_at = self._next, len(self._ids)
+        self._search(min(self._length + 1, len(_CHANCES)))
+        if 0 < self._length <= _RETURN_BONUS and len(self._ids) - self._left_at < _EDIT_TOKENS:
+            self._return_to_source()
 
     def guesses(self, most: int) -> Iterator[tuple[int, float]]:
         """Each with the chance that it is right, and all before it too."""
@@ -48,6 +55,11 @@ class Repeats:
             if (start := self._text.rfind(self._text[-length:], 0, -1)) < 0:
                 return
             self._length, self._next = length, start + length
+
+    def _return_to_source(self) -> None:
+        first, end = max(0, self._left_source - self._length + 1), self._left_source + _SKIPPED_TOKENS
+        if (start := self._text.find(self._text[-self._length :], first, min(end, len(self._text) - 1))) >= 0:
+            self._length, self._next = self._length + _RETURN_BONUS, start + self._length
 
 
 def choose_guesses(offers: Sequence[Iterator[tuple[int, float]]], *, rewinds: bool) -> list[list[int]]:

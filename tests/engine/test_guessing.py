@@ -93,7 +93,7 @@ def test_guesses_keep_to_the_cache_memory_that_a_reply_was_given(tmp_path):
     state.reserve(BLOCK)
     options = LoadOptions("cpu", cache_memory=3 * state.nbytes)
     engine = load_entry(Catalog.read().resolve(tmp_path), options, lambda progress: None, lambda size: None)
-    prompts = [[5] * (BLOCK - 20), [9] * (BLOCK - 30)]  # one of them has to give way
+    prompts = [[5] * (BLOCK - 20), [5] * (BLOCK - 21)]  # one of them has to give way
     assert steps_saved(engine, prompts, logit_bias={5: 60}, max_tokens=60) > 40
     clients = [Client(engine, prompt, logit_bias={5: 60}, max_tokens=60) for prompt in prompts]
     while engine.scheduler.busy:
@@ -149,3 +149,10 @@ def test_a_guess_is_what_followed_the_longest_repeat():
         ]
         (token, _), *_ = repeats.guesses(1)
         assert token in next(filter(None, following))
+
+
+def test_after_an_edit_the_guesses_come_from_where_the_copy_broke_off():
+    repeats = Repeats([1, 2, 3, 4, 5, 6, 7, 8, 20, 6, 21, 22])
+    for token in (1, 2, 3, 4, 99, 6):
+        repeats.add(token)
+    assert [token for token, _ in repeats.guesses(2)] == [7, 8]
