@@ -23,7 +23,7 @@ from engines import Message
 
 _RATE = "tokens/s"
 _REPLY_TOKENS = 128
-_LOOKUP_GUESSES = 2, 4, 10  # a step; llama-cpp-python advises the first for a CPU, and the last is its default
+_LOOKUP_GUESSES = 2, 10  # a step; llama-cpp-python advises the first for a CPU, and the second is its default
 
 
 def llama_cpp_build() -> str:

@@ -19,6 +19,7 @@ class LlamaCpp:
         self._model = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())
         self._flash_attention = flash_attention
         self._contexts: dict[int, Any] = {}
+        self._replayed: list[int] = []
         self._batch = api.llama_batch_init(2048, 0, 1)
 
     def rate(self, workload: Workload) -> float:
@@ -38,9 +39,13 @@ class LlamaCpp:
         """The rate at which it writes our reply, with its prompt lookup decoding if it may make `guesses` a step."""
         from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 
-        context, text, done = self._cleared(1), [*reply.prompt, *reply.ids], len(reply.prompt)
+        text, done = [*reply.prompt, *reply.ids], len(reply.prompt)
+        kept = shared_length(np.array(self._replayed), np.array(reply.prompt[:-1]))  # spares reading it again
+        context = self._contexts[1] if kept else self._cleared(1)
         lookup, memory = LlamaPromptLookupDecoding(num_pred_tokens=guesses), self._api.llama_get_memory(context)
-        self._decode(context, [(0, position, token) for position, token in enumerate(reply.prompt)], 1)
+        self._api.llama_memory_seq_rm(memory, 0, kept, -1)
+        self._decode(context, [(0, position, text[position]) for position in range(kept, done)], 1)
+        self._replayed = reply.prompt
         start = time.perf_counter()
         while done < len(text) - 1:
             ids = [text[done], *(lookup(np.array(text[: done + 1], np.intc)).tolist() if guesses else ())]
@@ -55,7 +60,7 @@ class LlamaCpp:
         return np.ctypeslib.as_array(self._api.llama_get_logits(context), (len(ids), width)).copy()
 
     def _cleared(self, streams: int) -> Any:
-        api = self._api
+        api, self._replayed = self._api, []
         if streams not in self._contexts:
             settings = api.llama_context_default_params()
             settings.n_ctx, settings.n_seq_max = 2048, streams

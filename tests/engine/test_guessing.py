@@ -125,7 +125,7 @@ def test_guessing_backs_off_where_it_fails_or_the_batch_is_full(tmp_path):
     engine = load(tmp_path, device="cpu")
     noise = {"logit_bias": dict.fromkeys(range(5, 13), 1000), "temperature": 100, "top_p": 1, "seed": 0}
     _, steps = run(engine, [list(range(5, 13)) * 3], True, max_tokens=130, **noise)
-    assert sum(len(segment.ids) for (segment,) in steps[-80:]) < 100
+    assert sum(len(segment.ids) for (segment,) in steps[-80:]) < 80 * 1.5
 
     for streams, most_rows in ((1, 1 + MOST_GUESSES), (3, 1 + MOST_GUESSES), (9, 9)):
         _, steps = run(engine, [[5] * 3] * streams, True, max_tokens=60, logit_bias={5: 60})

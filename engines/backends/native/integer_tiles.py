@@ -6,6 +6,7 @@ more from memory through several streams than through one, so a block's lines ar
 """
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -113,13 +114,15 @@ def _integer_tile(
 ) -> Any:
     """A group of activations is `words` long, of which each line takes two. A group's sums have the type `kind`."""
 
-    def block_sums(builder: Any, block: Any, plane: Any, steps: list[Any], distance: Any) -> list[Any]:
+    def block_sums(builder: Any, block: Any, plane: Any, steps: list[Any], distance: Any, pace: Any) -> list[Any]:
         totals = variables(builder, [kind(None)] * len(steps))
         with cgutils.for_range(builder, I64(piece // LINE_BYTES)) as turn:
-            first_line = builder.gep(block, [builder.mul(turn.index, I64(LINE_BYTES))])
-            for number, line in enumerate(rows_of(builder, first_line, plane, PLANES)):
-                for offset in range(0, LINE_BYTES, CACHE_LINE):
+            done = builder.mul(turn.index, I64(LINE_BYTES))
+            lines = rows_of(builder, builder.gep(block, [done]), plane, PLANES)
+            with builder.if_then(builder.icmp_signed("<", done, pace)):
+                for line, offset in product(lines, range(0, LINE_BYTES, CACHE_LINE)):
                     emit_prefetch(builder, line, builder.add(distance, I64(offset)))
+            for number, line in enumerate(lines):
                 word = builder.add(builder.mul(turn.index, I64(2 * PLANES)), I64(2 * number))
                 add_line(builder, line, [builder.gep(row, [word]) for row in steps], totals)
         return [value_of(builder, builder.load(total), row) for total, row in zip(totals, steps, strict=True)]
@@ -131,7 +134,7 @@ def _integer_tile(
         """out[r, :PANEL] = x[r] · panel. A row of `x` is the words of all its groups, then a scale for each.
 
         `matrix` is an address, with its numbers of panels and groups. `fetch` is how many bytes ahead to start
-        prefetching in each plane, and by how many to move on for each group.
+        prefetching in each plane, and how many to prefetch for each group.
         """
 
         def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -149,7 +152,7 @@ def _integer_tile(
                     block = builder.gep(weights, [builder.mul(number, I64(piece))])
                     steps = [builder.gep(row, [builder.mul(group.index, I64(words))]) for row in inputs]
                     distance = builder.add(ahead, builder.mul(group.index, builder.sub(pace, I64(piece))))
-                    values = block_sums(builder, block, plane, steps, distance)
+                    values = block_sums(builder, block, plane, steps, distance, pace)
 
                     bits = builder.gep(all_scales, [builder.mul(number, I64(SCALE_BYTES))])
                     emit_prefetch(builder, bits, I64(PLANE_PREFETCH_BYTES))

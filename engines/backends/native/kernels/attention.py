@@ -128,7 +128,7 @@ def _locate(cache: Cache, batch: Batch, share: Share, query: int) -> tuple[int, 
         start = max(start, position + 1 - cache[WINDOW])
     column = ((piece * cache[HEADS] + head) * group + member) * cache[HEAD_DIM]
     first, own = start * cache[PIECES], position * cache[PIECES] + piece
-    middle = (first + own) // 2 + 1
+    middle = max(first + 1, min((first + own + PAGE) // (2 * PAGE) * PAGE, own))  # between pages, if it can be
     return row, column, min(middle, own) if part == _LATE else first, middle if part == _EARLY else own + 1, own
 
 
