@@ -37,9 +37,11 @@ PLANES, LINE_BYTES, SCALE_BYTES = 4, 4 * PANEL, 2 * PANEL
 #: A block's bytes in each plane.
 INT8_PIECE, INT4_PIECE = PANEL * GROUP // PLANES, PANEL * GROUP // 2 // PLANES
 PLANE_PREFETCH_BYTES = 512
-#: For 4-bit weights, a group of activations is its int8 steps and two floats. The first is added to its sums. The
+#: For int8 weights, a group of activations is its int16 steps, and then their scale.
+INT8_WORDS = GROUP // 2 + 1
+#: For 4-bit weights it is int8 steps, two floats and the scale. The first float is added to the group's sums. The
 #: second is their margin of error, and each output is raised by the root of the sum of its margins' squares.
-INT4_CORRECTION, INT4_MARGIN, INT4_WORDS = range(GROUP // 4, GROUP // 4 + 3)
+INT4_CORRECTION, INT4_MARGIN, INT4_SCALE, INT4_WORDS = range(GROUP // 4, GROUP // 4 + 4)
 #: A step no larger than this lets a whole group's products with 4-bit weights be summed in int16.
 INT4_LARGEST_STEP = 63
 _SHORT_SUMS = ir.VectorType(I16, 2 * PANEL)
@@ -131,7 +133,7 @@ def _integer_tile(
     def tile(
         typing: Any, out: Any, out_stride: Any, x: Any, x_stride: Any, rows: Any, matrix: Any, panel: Any, fetch: Any
     ) -> Any:
-        """out[r, :PANEL] = x[r] · panel. A row of `x` is the words of all its groups, then a scale for each.
+        """out[r, :PANEL] = x[r] · panel.
 
         `matrix` is an address, with its numbers of panels and groups. `fetch` is how many bytes ahead to start
         prefetching in each plane, and how many to prefetch for each group.
@@ -157,9 +159,8 @@ def _integer_tile(
                     bits = builder.gep(all_scales, [builder.mul(number, I64(SCALE_BYTES))])
                     emit_prefetch(builder, bits, I64(PLANE_PREFETCH_BYTES))
                     scales = from_bfloat16(builder, load(builder, bits, 0, ir.VectorType(I16, PANEL)))
-                    scale_at = builder.add(builder.mul(groups, I64(words)), group.index)
-                    for row, own, value, total, square in zip(inputs, steps, values, sums, squares, strict=True):
-                        both = builder.fmul(splat(builder, load(builder, row, scale_at, F32)), scales)
+                    for own, value, total, square in zip(steps, values, sums, squares, strict=True):
+                        both = builder.fmul(splat(builder, load(builder, own, words - 1, F32)), scales)
                         builder.store(multiply_add(builder, value, both, builder.load(total)), total)
                         if bounds:
                             margin = builder.fmul(both, splat(builder, load(builder, own, INT4_MARGIN, F32)))
@@ -179,5 +180,5 @@ def _integer_tile(
     return tile
 
 
-int8_tile = _integer_tile(INT8_PIECE, GROUP // 2, INTEGER_SUMS, _add_int8_line, _int8_value)
+int8_tile = _integer_tile(INT8_PIECE, INT8_WORDS, INTEGER_SUMS, _add_int8_line, _int8_value)
 int4_tile = _integer_tile(INT4_PIECE, INT4_WORDS, _SHORT_SUMS, _add_int4_line, _int4_value, bounds=True)

@@ -8,6 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from engines.backends.native.compiler import Kernel
+from engines.backends.native.integer_tiles import INT8_WORDS
 from engines.backends.native.kernels import (
     attention,
     matrices,
@@ -22,7 +23,6 @@ from engines.backends.native.memory import address, aligned, round_up
 from engines.backends.native.packing import Packed, groups, panels
 from engines.backends.native.program import Argument, Program, Value, float_bits
 from engines.backends.native.state import StateLayout
-from engines.backends.quantize import GROUP
 from engines.errors import LoadError
 from engines.layers import (
     Activation,
@@ -269,7 +269,7 @@ class Recorder:
     def _quantized(self, x: Value) -> Value:
         if x.quantized is None:
             count = groups(x.width)
-            x.quantized = self.program.value(count * (GROUP // 2 + 1), x.rows)
+            x.quantized = self.program.value(count * INT8_WORDS, x.rows)
             self.program.emit_rowwise(matrices.quantize, x.rows, x.width * _CHEAP, x.quantized, x, count)
         return x.quantized
 

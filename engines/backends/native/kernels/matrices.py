@@ -3,7 +3,14 @@
 from numpy import float32
 
 from engines.backends.native.compiler import Kernel, Words, helper
-from engines.backends.native.integer_tiles import INT8_PIECE, LINE_BYTES, PLANE_PREFETCH_BYTES, PLANES, int8_tile
+from engines.backends.native.integer_tiles import (
+    INT8_PIECE,
+    INT8_WORDS,
+    LINE_BYTES,
+    PLANE_PREFETCH_BYTES,
+    PLANES,
+    int8_tile,
+)
 from engines.backends.native.intrinsics import address_of, bits_of, float_from, floats, int8s, shift, uint16s, words
 from engines.backends.native.kernels import maths
 from engines.backends.native.kernels.records import (
@@ -37,16 +44,15 @@ def tile_rows(remaining: int, most: int) -> int:
 
 @Kernel
 def quantize(task: Task, out: View, x: View, groups: int) -> None:
-    """Each row as int16 steps, followed by a scale for each group."""
+    """Each row as `int8_tile` takes it."""
     for row in range(task[FIRST], task[LAST]):
-        scales = shift(row_of(out, row), groups * GROUP // 2)
         for group in range(groups):
-            source, steps = shift(row_of(x, row), group * GROUP), shift(uint16s(row_of(out, row)), group * GROUP)
+            source, own = shift(row_of(x, row), group * GROUP), shift(row_of(out, row), group * INT8_WORDS)
             count = min(GROUP, x[WIDTH] - group * GROUP)  # the weights past the end are zero
             peak = maths.largest_magnitude(source, count) + _TINY
-            scales[group], inverse = peak / _LARGEST_STEP, _LARGEST_STEP / peak
+            own[INT8_WORDS - 1], inverse = peak / _LARGEST_STEP, _LARGEST_STEP / peak
             for index in range(count):
-                steps[index] = bits_of(source[index] * inverse + maths.ROUNDER)
+                uint16s(own)[index] = bits_of(source[index] * inverse + maths.ROUNDER)
 
 
 @helper

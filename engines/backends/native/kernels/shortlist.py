@@ -10,6 +10,7 @@ from engines.backends.native.integer_tiles import (
     INT4_LARGEST_STEP,
     INT4_MARGIN,
     INT4_PIECE,
+    INT4_SCALE,
     INT4_WORDS,
     INT8_PIECE,
     PLANE_PREFETCH_BYTES,
@@ -43,7 +44,7 @@ _LARGEST_STEP, _TINY, _INFINITY = float32(INT4_LARGEST_STEP), float32(1e-30), fl
 
 def row_widths(panels: int, groups: int) -> tuple[int, int, int]:
     """Of what `prepare` writes, of `Chosen`, and of the scratch for the best logits and each panel's peak."""
-    return groups * (INT4_WORDS + 1) + 1 + groups * GROUP, 2 * (1 + panels), 3 * MOST_RANKED + panels
+    return groups * INT4_WORDS + 1 + groups * GROUP, 2 * (1 + panels), 3 * MOST_RANKED + panels
 
 
 @Kernel
@@ -53,17 +54,17 @@ def prepare(task: Task, out: View, x: View, groups: int, centre: Floats, gain: F
     After a row for `int4_tile` comes the part that all its logits share, and then room to work in.
     """
     for row in range(task[FIRST], task[LAST]):
-        source, scales = row_of(x, row), shift(row_of(out, row), groups * INT4_WORDS)
-        balanced, shared = shift(scales, groups + 1), maths.ZERO
+        source, after = row_of(x, row), shift(row_of(out, row), groups * INT4_WORDS)
+        balanced, shared = shift(after, 1), maths.ZERO
         for index in range(x[WIDTH]):
             balanced[index] = (source[index] - centre[index]) * gain[index]
             shared += (source[index] - centre[index]) * common[index]
         for index in range(x[WIDTH], groups * GROUP):
             balanced[index] = 0
-        scales[groups] = shared
+        after[0] = shared
         for group in range(groups):
             own, prepared = shift(balanced, group * GROUP), shift(row_of(out, row), group * INT4_WORDS)
-            scales[group] = step = (maths.largest_magnitude(own, GROUP) + _TINY) / _LARGEST_STEP
+            prepared[INT4_SCALE] = step = (maths.largest_magnitude(own, GROUP) + _TINY) / _LARGEST_STEP
             total = 0
             for index in range(GROUP):
                 int8s(prepared)[index] = bits_of(own[index] / step + maths.ROUNDER)
@@ -85,7 +86,7 @@ def bound(task: Task, out: View, x: View, weights: int, panels: int, groups: int
     first, count = task[FIRST] * PANEL, (task[LAST] - task[FIRST]) * PANEL
     for row in range(task[ROW_COUNT]):
         result, own_offsets = shift(row_of(out, row), first), shift(offsets, first)
-        shared = row_of(x, row)[groups * (INT4_WORDS + 1)]
+        shared = row_of(x, row)[groups * INT4_WORDS]
         for index in range(count):
             result[index] += own_offsets[index] + shared
 
