@@ -118,7 +118,9 @@ def small_model(rounds: int, release: Path | None) -> Iterator[Measure]:
             "without guesses, 135M", field.race(DECODE, "release", "Q8_0"), release=None, Q8_0=None, limit=0.8
         )
         yield from _beside("without guesses, 135M", field.race(Workload(1, 16, 16), "transformers"), transformers=None)
-        yield from _beside("8 streams", field.race(Workload(8, 16, 24), "release", "Q8_0"), release=1, Q8_0=2)
+        yield from _beside(
+            "8 streams", field.race(Workload(8, 48, 24, ordinary=True), "release", "Q8_0"), release=1, Q8_0=2
+        )
         rates = field.race(PREFILL, "release", *(peers := ("Q8_0", "Q4_0", "F16", "transformers")))
         yield from _beside("prefill of 512", rates, **{"release": 1, max(peers, key=rates.__getitem__): 1.3})
 

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import psutil
 
+from bench.prompts import QUESTIONS
 from engines import Catalog, Message, Sampling, load
 from engines.machine import compute_threads
 
@@ -23,6 +24,7 @@ class Workload(NamedTuple):
     streams: int
     prompt: int  # tokens
     steps: int  # decode steps to time; with 0, the prefill is timed instead
+    ordinary: bool = False  # whether a chat model is asked questions of about that length, and not given random tokens
 
 
 class Reply(NamedTuple):
@@ -102,13 +104,14 @@ class Terrarium:
         return psutil.Process().memory_info().rss / 1e6
 
     def _attempt(self, workload: Workload) -> float | None:
-        streams, _, steps = workload
-        prompts, start = random_prompts(workload), time.perf_counter()
+        streams, _, steps, ordinary = workload
+        questions = [[{"role": "user", "content": text}] for text in random.sample(QUESTIONS, streams * ordinary)]
+        prompts, start = questions or random_prompts(workload), time.perf_counter()
         if streams == 1:
             stream = self.engine.stream(prompts[0], Sampling(max_tokens=steps + 1))
             arrivals = [(0, time.perf_counter()) for _ in stream]
         else:  # the first streams get a head start while the last are prefilled
-            many = self.engine.stream_many(prompts, Sampling(max_tokens=steps + streams))
+            many = self.engine.stream_many(prompts, Sampling(max_tokens=steps + 2 * streams))
             arrivals = [(index, time.perf_counter()) for index, _ in many]
         if not steps:
             return workload.prompt / (arrivals[0][1] - start)

@@ -54,7 +54,7 @@ class Generate:
         self._arrivals: list[float] = []
 
     def rate(self, workload: Workload) -> float:
-        streams, prompt, steps = workload
+        streams, prompt, steps = workload[:3]
         ids = self._tensor([random.choices(range(300, 2000), k=prompt) for _ in range(streams)]).to(self._model.device)
         self._arrivals.clear()
         self._model.generate(

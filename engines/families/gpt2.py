@@ -66,7 +66,7 @@ def build(files: ModelFiles) -> Blueprint:
     final_norm = norm("ln_f")
     head, loud_columns = split_table(tables[-1], loudness=final_norm.weight.tensor)
     embedding, first = (head.quiet, [loud_columns]) if len(tables) == 1 else (Matrix(tables[0]), [])
-    network = Network(embedding, [*first, *body], [final_norm, head])
+    network = Network(embedding, [*first, *body[:-1]], [body[-1], final_norm, head])  # no state needs body[-1]
     blueprint = _nanogpt(files, network, context) if nano else layout.blueprint(files, "GPT-2", network, context)
     return replace(blueprint, empty_prompt_id=blueprint.start_id)
 

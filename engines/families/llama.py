@@ -77,8 +77,10 @@ def build(files: ModelFiles) -> Blueprint:
 
     tied = config.flag("tie_word_embeddings")
     tables = [Matrix(table) for table in layout.read_tables(weights, "embed_tokens", tied, vocab, width)]
-    body = [layer for index in range(depth) for layer in block(index)]
-    network = Network(tables[0], body, [rms_norm(weights.take("norm.weight", width), epsilon), Linear(tables[-1])])
+    *body, last = (layer for index in range(depth) for layer in block(index))
+    # No state depends on the last feed-forward layer, so a prefill needs it for one row alone.
+    head = [last, rms_norm(weights.take("norm.weight", width), epsilon), Linear(tables[-1])]
+    network = Network(tables[0], body, head)
     return layout.blueprint(files, _LAYOUTS[kind], network, context)
 
 

@@ -38,7 +38,7 @@ OFFSET, HEADS, HEAD_DIM, PIECES, BLOCK, ITEM_BYTES, WINDOW, SCALE, CAP, BIAS, DI
 #: A key head, a part of the entries, and how many query heads read that key head.
 Share = tuple[int, int, int]
 _EARLY, _LATE, _WHOLE = range(3)
-HALVED_FROM = 384  # the position from which the halves save more than they cost
+HALVED_FROM = 512  # the position from which the halves save more than they cost
 _LOWEST = float32(-3e38)
 
 
