@@ -6,10 +6,11 @@ more from memory through several streams than through one, so a block's lines ar
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -45,6 +46,14 @@ INT4_CORRECTION, INT4_MARGIN, INT4_SCALE, INT4_WORDS = range(GROUP // 4, GROUP /
 #: A step no larger than this lets a whole group's products with 4-bit weights be summed in int16.
 INT4_LARGEST_STEP = 63
 _SHORT_SUMS = ir.VectorType(I16, 2 * PANEL)
+_REGISTER_BYTES = 64 if "avx512bw" in FEATURES else 32
+_VNNI: tuple[str, ...] = ()  # an instruction and its operands' constraints
+if {"avx512bw", "avx512vnni"} <= FEATURES:
+    _VNNI = "vpdpwssd $3, $2, $0", "=v,0,v,v"
+elif "avxvnni" in FEATURES and _REGISTER_BYTES == 32:
+    _VNNI = "{vex} vpdpwssd $3, $2, $0", "=x,0,x,x"
+if _VNNI:
+    binding.initialize_native_asmparser()  # or LLVM aborts at inline assembly
 
 
 def _pair_products(builder: Any, weights: Any, pair: Any) -> Any:
@@ -56,17 +65,36 @@ def _pair_products(builder: Any, weights: Any, pair: Any) -> Any:
     return builder.add(even, odd)
 
 
-def _byte_products(builder: Any, unsigned: Any, signed: Any) -> Any:
-    """Multiply bytes and add neighbours, a register at a time: `vpmaddubsw`, which needs AVX2."""
-    name, size = ("avx512.pmaddubs.w.512", 64) if "avx512bw" in FEATURES else ("avx2.pmadd.ub.sw", 32)
+def _by_register(builder: Any, instruction: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply an x86 instruction to vectors of a line's size, a register at a time."""
     parts = []
-    for start in range(0, LINE_BYTES, size):
-        operands = (pick(builder, vector, list(range(start, start + size))) for vector in (unsigned, signed))
-        parts.append(call_llvm(builder, f"llvm.x86.{name}", ir.VectorType(I16, size // 2), *operands))
+    for index in range(LINE_BYTES // _REGISTER_BYTES):
+        lanes = [vector.type.count * _REGISTER_BYTES // LINE_BYTES for vector in vectors]
+        ranges = (list(range(index * count, (index + 1) * count)) for count in lanes)
+        parts.append(instruction(*map(partial(pick, builder), vectors, ranges)))
     while len(parts) > 1:
-        lanes = ir.VectorType(I32, 2 * parts[0].type.count)
-        parts = [*parts[2:], builder.shuffle_vector(parts[0], parts[1], lanes(list(range(lanes.count))))]
+        both = ir.VectorType(I32, 2 * parts[0].type.count)
+        parts = [*parts[2:], builder.shuffle_vector(parts[0], parts[1], both(list(range(both.count))))]
     return parts[0]
+
+
+def _byte_products(builder: Any, unsigned: Any, signed: Any) -> Any:
+    """Multiply bytes and add neighbours: `vpmaddubsw`, which needs AVX2."""
+    name = "llvm.x86.avx512.pmaddubs.w.512" if _REGISTER_BYTES == 64 else "llvm.x86.avx2.pmadd.ub.sw"
+    instruction = partial(call_llvm, builder, name, ir.VectorType(I16, _REGISTER_BYTES // 2))
+    return _by_register(builder, instruction, unsigned, signed)
+
+
+def _add_pair_products(builder: Any, total: Any, weights: Any, pair: Any) -> None:
+    """With VNNI that is one instruction. It is spelled out, since for Intel's CPUs LLVM would split it in two again."""
+    if not _VNNI:
+        _accumulate(builder, total, _pair_products(builder, weights, pair))
+        return
+
+    def instruction(*operands: Any) -> Any:
+        return builder.asm(ir.FunctionType(operands[0].type, [x.type for x in operands]), *_VNNI, operands, False)
+
+    builder.store(_by_register(builder, instruction, builder.load(total), weights, splat(builder, pair)), total)
 
 
 def _accumulate(builder: Any, total: Any, products: Any) -> None:
@@ -81,7 +109,7 @@ def _add_int8_line(builder: Any, line: Any, steps: list[Any], totals: list[Any])
     for half in range(2):
         weights = builder.sext(load(builder, line, half * 2 * PANEL, ir.VectorType(I8, 2 * PANEL)), _SHORT_SUMS)
         for row, total in zip(steps, totals, strict=True):
-            _accumulate(builder, total, _pair_products(builder, weights, load(builder, row, half, I32)))
+            _add_pair_products(builder, total, weights, load(builder, row, half, I32))
 
 
 def _add_int4_line(builder: Any, line: Any, steps: list[Any], totals: list[Any]) -> None:
