@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from statistics import harmonic_mean
+from typing import Any
 
 from bench.contenders import DECODE, PREFILL, Terrarium, Transformers, Workload, read_bandwidth
 from bench.families import SMALL_GPT2, random_model
@@ -75,11 +76,6 @@ class _Field:
                     rates[label].append(entrant.call("replay", replies["ours"], count))
         return _best_entries({name: harmonic_mean(own) for name, own in rates.items()})
 
-    def memory(self, name: str) -> Iterator[Measure]:
-        sizes = {name: entrant.call("resident_megabytes") for name, entrant in self._among("ours", "release").items()}
-        if "release" in sizes:
-            yield Measure(f"resident memory, {name}", sizes["ours"], sizes["release"], "release", "MB", 1.05, True)
-
     def _among(self, *who: str) -> dict[str, Isolated]:
         return {name: entrant for name, entrant in self._entrants.items() if name.split()[0] in who}
 
@@ -110,7 +106,6 @@ def small_model(rounds: int, release: Path | None) -> Iterator[Measure]:
     with ExitStack() as stack:
         field = _Field(stack, "smollm2-135m", ["Q8_0", "Q4_0", "F16"], rounds, release)
         field.add_transformers("smollm2-135m")
-        yield from field.memory("135M")
         yield from _beside("decode, 135M", field.converse(QUESTIONS), release=1.2, Q8_0=2)
         deep = field.converse(QUESTIONS, field.ours.call("conversation", EARLIER_QUESTIONS, 1000))
         yield from _beside("decode at depth 1,024", deep, release=1.25, Q8_0=2.5)
@@ -128,7 +123,6 @@ def small_model(rounds: int, release: Path | None) -> Iterator[Measure]:
 def larger_model(rounds: int, release: Path | None) -> Iterator[Measure]:
     with ExitStack() as stack:
         field = _Field(stack, "smollm2-360m", ["Q8_0"], rounds, release)
-        yield from field.memory("360M")
         yield from _beside("decode, 360M", field.converse(QUESTIONS), release=1.15, Q8_0=2)
         rates = field.converse(REWRITES, guesses=_LOOKUP_GUESSES)
         yield from _beside("rewriting a text, 360M", rates, release=1.5, Q8_0=None, lookup=None)
@@ -141,8 +135,22 @@ def tiny_model(rounds: int, release: Path | None) -> Iterator[Measure]:
     if release:
         with ExitStack() as stack:
             field = _Field(stack, stack.enter_context(random_model(SMALL_GPT2)), [], rounds, release)
-            yield from field.memory("30M")
             yield from _beside("without guesses, 30M", field.race(Workload(1, 16, 128), "release"), release=1.3)
+
+
+def resident_memory(rounds: int, release: Path | None) -> Iterator[Measure]:
+    def megabytes(*contender: Any) -> float:
+        with closing(Isolated(*contender)) as started:
+            return started.call("resident_megabytes")
+
+    with random_model(SMALL_GPT2) as tiny:
+        for name, model in {"135M": "smollm2-135m", "360M": "smollm2-360m", "30M": tiny}.items() if release else ():
+            takers = {
+                "ours": partial(megabytes, Terrarium, model),
+                "release": partial(megabytes, released, release, model),
+            }
+            sizes = in_turns(max(rounds, 3), takers)  # a first load may compile kernels, which takes memory
+            yield Measure(f"resident memory, {name}", sizes["ours"], sizes["release"], "release", "MB", 1.05, True)
 
 
 def against_itself(rounds: int) -> Iterator[Measure]:

@@ -16,6 +16,7 @@ BESIDE_A_RELEASE = {
     "135m": against_peers.small_model,
     "360m": against_peers.larger_model,
     "30m": against_peers.tiny_model,
+    "memory": against_peers.resident_memory,
 }
 OTHER_PARTS = {
     "itself": against_peers.against_itself,

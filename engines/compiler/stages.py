@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+import networkx
+
 from engines.compiler.ir import Node, Read, ordered
 
 
@@ -11,8 +13,6 @@ def stages(output: Read) -> list[list[Node]]:
     That is a cycle, or the lags of one row, which share their state. Any other group is a single node.
     """
     nodes = ordered([output])
-    import networkx  # 12 MB, which a model with a family never needs
-
     graph = networkx.DiGraph()
     graph.add_nodes_from(nodes)
     graph.add_edges_from((read.node, node) for node in nodes for read in node.inputs)

@@ -23,7 +23,6 @@ from engines.files.sources import unreadable
 from engines.finding.own import built_blueprint, found_blueprint
 from engines.finding.search import CodeNotUsed, find_model
 from engines.foreign import user_code
-from engines.foreign.compiling import subject_of
 from engines.foreign.model import ForeignModel
 from engines.foreign.transformers_model import transformers_blueprint
 from engines.load_options import LoadOptions
@@ -77,6 +76,8 @@ def _assemble(entry: CatalogEntry, starter: Starter, refusal: str = "") -> Local
     network.fit = None  # it holds the checkpoint
     del files
     if compiles and network.module is not None:
+        from engines.foreign.compiling import subject_of
+
         try:
             return finish(starter.compiled(network, subject_of(network, blueprint.tokenizer)))
         except Refusal as error:

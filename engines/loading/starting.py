@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from engines.backends import Placement, choose_placement
-from engines.compiler.precision import SMALL_DRIFT, Rounding
 from engines.compiler.refusal import Refusal
 from engines.compiler.subject import Subject
 from engines.decoding.loop import ComputeLoop
@@ -13,7 +12,6 @@ from engines.decoding.scheduler import Scheduler
 from engines.decoding.state_budget import ORDINARY_TOKENS, Footprint
 from engines.errors import NotEnoughMemoryError
 from engines.foreign.cache_check import find_cache_fault
-from engines.foreign.compiling import compile_or_refuse
 from engines.foreign.model import ForeignModel
 from engines.foreign.runner import ForeignRunner
 from engines.layers import Wiring
@@ -82,6 +80,9 @@ class Starter:
 
     def compiled(self, model: ForeignModel, subject: Subject) -> Running:
         """Raises `Refusal`."""
+        from engines.compiler.precision import SMALL_DRIFT, Rounding  # a model with a family never needs the compiler
+        from engines.foreign.compiling import compile_or_refuse
+
         self.reserve(model.memory_bytes)
         program = compile_or_refuse(
             subject, lambda share: self.report(Progress("compiling", f"the model, {share:.0%}"))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from engines.backends.native.compiler import Kernel
-from engines.backends.native.memory import address, aligned, round_up
+from engines.backends.native.memory import address, aligned, mapped, round_up
 from engines.backends.native.replay import INSTRUCTION_WORDS, REPEAT
 from engines.runner import MAX_ROWS
 
@@ -86,7 +86,7 @@ class Program:
         stride = round_up(width) + 16
         free = self._free[stride]
         usable = [index for index, array in enumerate(free) if address(array) not in avoided]
-        array = free.pop(usable[-1]) if usable else self.keep(aligned(MAX_ROWS * stride, np.float32))
+        array = free.pop(usable[-1]) if usable else self.keep(mapped(4 * MAX_ROWS * stride).view(np.float32))
         return Value(address(array), stride, width, rows, _Buffer(array, free))
 
     def keep(self, array: np.ndarray) -> np.ndarray:

@@ -1,19 +1,12 @@
 """A sequence's state as pages of history and one block of carry. Copies share the pages that are full."""
 
-import mmap
 from array import array
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from engines.backends.native.kernels.records import PAGE
-from engines.backends.native.memory import address, aligned, round_up
-
-
-def _new_page(size: int) -> np.ndarray:
-    """Straight from the system, which gets it back at once; the allocator would keep freed pages for itself."""
-    private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-    return np.frombuffer(mmap.mmap(-1, size, **private), np.uint8)
+from engines.backends.native.memory import address, aligned, mapped, round_up
 
 
 @dataclass
@@ -53,7 +46,7 @@ class NativeState:
 
     def reserve(self, length: int) -> None:
         while self.layout.page_bytes and len(self._pages) * PAGE < length:
-            self._pages.append(_new_page(self.layout.page_bytes))
+            self._pages.append(mapped(self.layout.page_bytes))
             self._page_table.append(address(self._pages[-1]))
 
     def fork(self, length: int) -> "NativeState":
