@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--trust-code", action="store_true", help="let the model's own code run")
     parser.add_argument("--tokens", type=int, default=4096, help="how many, from the start of the text")
     parser.add_argument("--window", type=int, default=512, help="tokens read as one sequence")
+    parser.add_argument("--precision", action="append", help="repeatable; default: auto, int8 and bfloat16")
     parser.add_argument("--llama-cpp", action="store_true", help="also measure llama.cpp's Q8_0")
     options = parser.parse_args()
 
@@ -28,7 +29,7 @@ def main() -> None:
     if len(ids) < options.tokens:
         raise SystemExit(f"{options.text} has only {len(ids)} tokens.")
     rivals: dict[str, Callable[[list[int]], np.ndarray]] = {}
-    for precision in ("auto", "int8", "bfloat16"):
+    for precision in options.precision or ("auto", "int8", "bfloat16"):
         engine = load(options.model, precision=precision, trust_code=options.trust_code)
         rivals[f"auto, which is {engine.info.precision}" if precision == "auto" else precision] = engine.logits
     with tempfile.TemporaryDirectory() as folder:

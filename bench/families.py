@@ -45,7 +45,8 @@ def _step_seconds(engine: Engine, depth: int) -> list[float]:
 
 
 def _speed_and_memory(folder: Path) -> list[str]:
-    engine = load(folder)
+    engine: Any = load(folder)
+    engine.scheduler.guessing = False  # so that a token is a step
     info, early, late = engine.info, [], []
     for _ in range(5):
         early += _step_seconds(engine, 8)
