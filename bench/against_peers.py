@@ -24,7 +24,6 @@ from engines import Message
 
 _RATE = "tokens/s"
 _REPLY_TOKENS = 128
-_LOADED: set[tuple[Path | None, str]] = set()
 _LOOKUP_GUESSES = 2, 10  # a step; llama-cpp-python advises the first for a CPU, and the second is its default
 
 
@@ -150,9 +149,7 @@ def resident_memory(rounds: int, release: Path | None) -> Iterator[Measure]:
                 "ours": partial(megabytes, Terrarium, model),
                 "release": partial(megabytes, released, release, model),
             }
-            if (release, name) not in _LOADED:  # a first load compiles kernels, which takes memory
-                _LOADED.add((release, name))
-                in_turns(1, takers)
+            in_turns(1, takers)  # a first load may compile kernels, which takes memory
             sizes = in_turns(rounds, takers)
             yield Measure(f"resident memory, {name}", sizes["ours"], sizes["release"], "release", "MB", 1.05, True)
 
