@@ -13,7 +13,7 @@ from engines.decoding.sampler import Sampler
 from engines.files.text import read_text
 from engines.runner import Runner, Segment, Shortlist
 
-MODELS = ["smollm2-135m", "smollm2-360m", "gpt2", "EleutherAI/pythia-160m"]
+MODELS = ["smollm2-135m", "gpt2", "EleutherAI/pythia-160m"]
 _GREEDY, _BROAD = Sampling(temperature=0), Sampling(temperature=1, top_k=100, top_p=1)
 _WINDOW, _CHUNK = 512, 128
 
