@@ -41,6 +41,8 @@ class Job(ABC):
         self.cached_tokens = 0
         self.restarted = False
         self.cancelled = False
+        self._guessed: Sequence[int] = ()  # in the step under way
+        self._before_guesses: State | None = None
 
     @property
     def pending(self) -> int:
@@ -48,6 +50,14 @@ class Job(ABC):
 
     def cancel(self) -> None:
         self.cancelled = True
+
+    def guesses(self) -> Iterator[tuple[int, float]]:
+        """Tokens that may follow its last, each with its chance. A job that offers any must check them in `accept`."""
+        return iter(())
+
+    def expect(self, guessed: Sequence[int], *, rewinds: bool) -> None:
+        """The next step will run these after its last token."""
+        self._guessed, self._before_guesses = guessed, None if rewinds else self.state.fork(self.state.length)
 
     @abstractmethod
     def restart(self) -> None:
@@ -106,22 +116,16 @@ class Generation(Job):
         self._arrived = time.perf_counter()
         self._first_token_at = 0.0
         self._repeats: Repeats | None = None
-        self._guessed: Sequence[int] = ()  # in the step under way
-        self._before_guesses: State | None = None
         if not self._guard and settings.logprobs is None and settings.prompt_logprobs is None:
             self.shortlist = self._sampler.shortlist()
 
     def guesses(self) -> Iterator[tuple[int, float]]:
-        """What may follow its last token, as far as its limits and its memory go."""
+        """As far as its limits and its memory go."""
         if not self._written:
             return iter(())
         self._repeats = self._repeats or Repeats(self.ids)
         room = min(self.room, self._slide.window) if self._slide else self.room
         return self._repeats.guesses(min(MOST_GUESSES, self._most - self._written - 1, room - len(self.ids)))
-
-    def expect(self, guessed: Sequence[int], *, rewinds: bool) -> None:
-        """The next step will run these after its last token."""
-        self._guessed, self._before_guesses = guessed, None if rewinds else self.state.fork(self.state.length)
 
     def restart(self) -> None:
         self._guessed, self._before_guesses = (), None

@@ -4,10 +4,9 @@ import logging
 import sys
 import threading
 from collections import deque
-from typing import cast
 
 from engines.decoding.guessing import MOST_GUESSES, choose_guesses
-from engines.decoding.jobs import Generation, Job
+from engines.decoding.jobs import Job
 from engines.decoding.loop import SHARED_LOOP, ComputeLoop
 from engines.decoding.prefix_cache import PrefixCache
 from engines.decoding.state_budget import Footprint, StateBudget, is_long
@@ -191,7 +190,7 @@ class Scheduler:
                 if self._takes_snapshot(job) and start == job.prompt_length - 1:
                     self.memory.keep(job.ids, job.state.fork(start))
                 if guessed:
-                    cast(Generation, job).expect(guessed, rewinds=self._rewinds)
+                    job.expect(guessed, rewinds=self._rewinds)
                 job.state.reserve(start + count + len(guessed))
             except Exception as error:
                 self._fail([job], error)
@@ -203,7 +202,7 @@ class Scheduler:
     def _guess(self, decoding: list[Job]) -> dict[Job, list[int]]:
         if not 0 < len(decoding) <= MOST_GUESSES:
             return {}
-        offers = [job.guesses() if isinstance(job, Generation) else iter(()) for job in decoding]
+        offers = [job.guesses() for job in decoding]
         return dict(zip(decoding, choose_guesses(offers, rewinds=self._rewinds), strict=True))
 
     def _takes_snapshot(self, job: Job) -> bool:
